@@ -1,0 +1,1 @@
+"""The built-in models and suites, and finding models here and elsewhere."""

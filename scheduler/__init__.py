@@ -1,0 +1,1 @@
+"""Plans, runs, stores and analyses benchmarks. The command line is the public interface."""

@@ -1,0 +1,128 @@
+"""A run at a glance: each setting, each model, each failure, and what is missing."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from statistics import geometric_mean, median
+from typing import Any
+
+from scheduler.store.run import Run
+from schemas.case import Case
+from schemas.row import FAILURES, Row
+
+Record = dict[str, Any]
+
+# Rows that differ in any of these are never averaged together.
+SETTING_COLUMNS = (
+    "kind",
+    "mode",
+    "backend",
+    "precision",
+    "device",
+    "scale",
+    "variant",
+    "device_name",
+    "torch_version",
+)
+_LABEL_COLUMNS = SETTING_COLUMNS[:-2]
+_MODEL_COLUMNS = (
+    "status",
+    "batch_size",
+    "speedup",
+    "speedup_low",
+    "speedup_high",
+    "latency_ms",
+    "eager_latency_ms",
+    "cold_start_s",
+    "warm_start_s",
+    "peak_memory_bytes",
+    "suspect",
+)
+
+
+@dataclass(frozen=True)
+class Summary:
+    settings: list[Record]
+    models: list[Record]
+    failures: list[Record]
+
+
+def summarise(run: Run, rows: list[Row]) -> Summary:
+    requested = {case.case_id: case.setting.batch_size for case in run.plan.cases}
+    groups = _group_by_setting(rows, requested)
+    ordered = [(label, row) for label, group in groups.items() for row in group]
+    return Summary(
+        settings=[_setting_record(label, group) for label, group in groups.items()],
+        models=[_pick(label, row, _MODEL_COLUMNS) for label, row in ordered],
+        failures=[
+            _pick(label, row, ("status", "reason", "log_path"))
+            for label, row in ordered
+            if row.status != "ok"
+        ],
+    )
+
+
+def describe_missing(run: Run, missing: list[Case]) -> list[str]:
+    """A line for each partition that lacks rows."""
+    by_partition: dict[int, list[Case]] = defaultdict(list)
+    for case in missing:
+        by_partition[run.plan.partition_of[case.model]].append(case)
+    started = run.started_partitions()
+    return [
+        f"partition {k} of {len(run.plan.partitions)} "
+        + ("is missing cases: " if k in started else "is missing: ")
+        + ", ".join(case.case_id for case in cases)
+        for k, cases in sorted(by_partition.items())
+    ]
+
+
+def _group_by_setting(rows: list[Row], batch_sizes: dict[str, int | None]) -> dict[str, list[Row]]:
+    def label(row: Row) -> str:
+        words = [getattr(row, column) for column in _LABEL_COLUMNS]
+        size = batch_sizes.get(row.case_id)
+        words.append(size and f"batch={size}")
+        return " ".join(word for word in words if word and word not in ("default", "full"))
+
+    places: dict[str, set[str]] = defaultdict(set)
+    for row in rows:
+        if row.device_name:
+            places[label(row)].add(_place(row))
+
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.model):
+        on_several = len(places[label(row)]) > 1 and row.device_name
+        groups[f"{label(row)} on {_place(row)}" if on_several else label(row)].append(row)
+    return dict(sorted(groups.items()))
+
+
+def _place(row: Row) -> str:
+    return f"{row.device_name}, torch {row.torch_version}"
+
+
+def _setting_record(label: str, rows: list[Row]) -> Record:
+    passed = [row for row in rows if row.status == "ok"]
+    skipped = sum(row.status == "skipped" for row in rows)
+    expected = len(rows) - skipped
+    example = next((row for row in rows if row.device_name), rows[0])
+    return {
+        "setting": label,
+        **{column: getattr(example, column) for column in SETTING_COLUMNS},
+        "cases": len(rows),
+        "passed": len(passed),
+        "failed": sum(row.status in FAILURES for row in rows),
+        "skipped": skipped,
+        "pass_rate": len(passed) / expected if expected else None,
+        "geomean_speedup": _over(geometric_mean, (row.speedup for row in passed)),
+        "speedup_models": sum(row.speedup is not None for row in passed),
+        "median_cold_start_s": _over(median, (row.cold_start_s for row in passed)),
+        "max_peak_memory_bytes": _over(max, (row.peak_memory_bytes for row in passed)),
+    }
+
+
+def _over(statistic: Callable[[list[Any]], Any], values: Iterable[float | None]) -> Any:
+    measured = [value for value in values if value is not None]
+    return statistic(measured) if measured else None
+
+
+def _pick(label: str, row: Row, columns: tuple[str, ...]) -> Record:
+    return {"model": row.model, "setting": label} | {name: getattr(row, name) for name in columns}

@@ -1,0 +1,49 @@
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from scheduler.cli.common import Command, say
+from scheduler.cli.run_flags import run_flags
+from scheduler.cli.tables import print_records
+from schemas.errors import UserError
+
+
+@click.command("plan", cls=Command)
+@run_flags
+@click.option("--save", metavar="FILE", help="Write a plan file, for shards to `run --plan`.")
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "csv", "json", "markdown", "github-matrix"]),
+    default="table",
+    help="How to print.",
+)
+def command(output_format: str, save: str | None, **flags: Any) -> None:
+    """Show how `run` would split the work; run nothing."""
+    from scheduler.cli.run_request import plan_source
+
+    plan = plan_source(flags).plan(default_partitions=1)
+    if save:
+        from scheduler.store.folder import write_atomically
+        from scheduler.store.plan_file import encode_plan
+
+        try:
+            write_atomically(Path(save), encode_plan(plan))
+        except OSError as error:
+            raise UserError(f"cannot write {save}: {error.strerror}") from error
+
+    shown = [p for p in plan.partitions if flags["partition_id"] in (None, p.partition_id)]
+    records = [partition.model_dump() for partition in shown]
+    if output_format == "json":
+        print(json.dumps({"fingerprint": plan.fingerprint, "partitions": records}, indent=2))
+    elif output_format == "github-matrix":
+        total = len(plan.partitions)
+        jobs = [
+            {"partition_id": p.partition_id, "total_partitions": total} for p in shown if p.models
+        ]
+        print(json.dumps({"include": jobs}))
+    else:
+        print_records(records, output_format, ["partition_id", "estimated_s", "models"])
+        say(f"plan {plan.fingerprint}: {len(plan.cases)} case(s) of {len(plan.models)} model(s)")

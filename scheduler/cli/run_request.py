@@ -1,0 +1,124 @@
+"""Turns the flags of `run` and `plan` into a source of plans and an order."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from scheduler.cli.common import warn
+from scheduler.planning.planner import Request
+from scheduler.planning.selection import Filters
+from scheduler.running.plan_source import FromFile, FromRequest, PlanSource
+from schemas.environment import variants_in
+from schemas.errors import UserError
+from schemas.run import check_run_id
+from schemas.suite import Grid
+
+if TYPE_CHECKING:
+    from scheduler.running.order import Order
+
+Flags = dict[str, Any]
+
+_SMALLEST_MEMORY_LIMIT = 1 << 20
+
+
+def plan_source(flags: Flags) -> PlanSource:
+    if flags["plan"]:
+        if _request(flags, {}) != Request(partition_id=flags["partition_id"]) or flags["history"]:
+            raise UserError("--plan is run as it is: drop the flags that select, set or split")
+        return FromFile(flags["plan"], flags["total_partitions"])
+    if flags["partition_id"] is not None and flags["total_partitions"] is None:
+        # Each shard could otherwise cut the list differently, by its own number of workers.
+        raise UserError("--partition-id needs --total-partitions (or --plan)")
+    request = _request(flags, variants_in(os.environ))
+    return FromRequest(request, flags["total_partitions"], flags["history"], warn)
+
+
+def order(flags: Flags) -> "Order":
+    from scheduler.cluster.dispatcher import Policy
+    from scheduler.cluster.whereabouts import lasting
+    from scheduler.running.order import Order
+
+    if flags["output"] and os.path.isdir(flags["output"]):  # noqa: PTH112
+        raise UserError(f"--output {flags['output']} is a folder; it names a CSV file")
+    return Order(
+        partition_id=flags["partition_id"],
+        address=flags["address"],
+        workers=flags["workers"],
+        device_indexes=flags["device_index"],
+        device_name=flags["device_name"],
+        wait_for_workers_s=flags["wait_for_workers"],
+        timeout_s=flags["timeout"] or Order.timeout_s,
+        memory_limit_bytes=_size(flags["memory_limit"]) if flags["memory_limit"] else None,
+        policy=Policy(steal=not flags["no_steal"], model_retries=flags["retries"]),
+        results=lasting(flags["results"]),
+        output=flags["output"] and lasting(flags["output"]),
+        run_id=None if flags["run_id"] is None else check_run_id(flags["run_id"]),
+        resume=flags["resume"],
+        only=bool(flags["only"]),
+    )
+
+
+def _request(flags: Flags, variants: dict[str, str]) -> Request:
+    if flags["only"] and flags["models"]:
+        raise UserError("--only and --models both select models: give one")
+    method = {
+        **{name: flags[name] for name in ("threads", "repeat", "target_interval", "python")},
+        **{name: flags[name] for name in ("allocator", "isolation")},
+        "time_budget_s": flags["time_budget"],
+        "warm_start": flags["warm_start_latency"],
+        "profiler_trace": flags["export_profiler_trace"],
+    }
+    return Request(
+        suite=flags["suite"],
+        zoos=flags["zoo"],
+        models=flags["models"],
+        only=flags["only"],
+        filters=Filters(flags["filter"], flags["exclude"], flags["exclude_exact"]),
+        torch_only=flags["torch_only"],
+        no_skip=flags["no_skip"],
+        grid=_grid(flags, variants),
+        method={name: value for name, value in method.items() if value},
+        strategy=flags["strategy"] or Request.strategy,
+        partition_id=flags["partition_id"],
+    )
+
+
+def _grid(flags: Flags, variants: dict[str, str]) -> Grid:
+    def given(*names: str) -> list[str]:
+        return [name for name in names if flags[name]]
+
+    precisions = given("amp", "float32", "float16", "bfloat16")
+    if len(precisions) > 1:
+        raise UserError(f"--{precisions[0]} and --{precisions[1]} exclude each other")
+    axes = {
+        "mode": given("inference", "training"),
+        "kind": given("performance", "accuracy"),
+        "backend": _backends(flags),
+        "precision": precisions,
+        "device": list(flags["device"]),
+        "dynamic": "batch" if flags["dynamic_batch_only"] else flags["dynamic_shapes"] and "shapes",
+        "cudagraphs": flags["disable_cudagraphs"] and [False],
+        "compile_mode": flags["inductor_compile_mode"],
+        "env": variants,
+        **{name: flags[name] for name in ("amp_dtype", "batch_size", "scale")},
+        **{name: flags[name] for name in ("freezing", "channels_last", "deterministic")},
+    }
+    return Grid.model_validate({name: value for name, value in axes.items() if value})
+
+
+def _backends(flags: Flags) -> list[str]:
+    named = [*flags["backend"], *["inductor"] * flags["inductor"]]
+    exported = ["export"] * flags["export"] + ["aot_inductor"] * flags["export_aot_inductor"]
+    # Upstream's jobs pass --inductor beside an export flag, which then takes its place.
+    return exported + [name for name in named if not (exported and name == "inductor")]
+
+
+def _size(text: str) -> int:
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        size = 0
+    if size < _SMALLEST_MEMORY_LIMIT:
+        raise UserError(f"--memory-limit {text}: give a size with its unit, such as 8GB or 512MiB")
+    return size

@@ -1,0 +1,1 @@
+"""Workers on Ray: finding, hiring and losing them. The only importer of Ray."""

@@ -1,0 +1,71 @@
+"""What models cost in the past, from our results or from upstream's performance CSV."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import get_args
+
+from model_zoo.discovery import Warn
+from scheduler.formats.csv_table import read_records
+from scheduler.planning.costs import SETTING_FIELDS, Observation
+from scheduler.store.results import Results
+from schemas.base import DeviceType, Mode, Precision
+from schemas.case import Case
+
+# Upstream warms up with 5 calls and times 30, for eager and compiled each.
+_UPSTREAM_STEPS = 35
+_RECENT_RUNS = 20
+
+
+def read_history(locations: Iterable[str], cases: Sequence[Case], warn: Warn) -> list[Observation]:
+    """Oldest first. `cases` are those about to be planned."""
+    models = {case.model for case in cases}
+    history = []
+    for location in locations:
+        path = Path(location)
+        found = _from_csv(path) if path.is_file() else _from_results(location, cases, warn)
+        if not any(observation.model in models for observation in found):
+            warn(f"--history {location} has no cost for any of the selected models")
+        history += found
+    return history
+
+
+def _from_csv(path: Path) -> list[Observation]:
+    words = set(re.split(r"[^a-z0-9]+", path.stem.lower()))
+    axes = {"mode": Mode, "precision": Precision, "device": DeviceType}
+    setting = {
+        name: word for name, axis in axes.items() for word in get_args(axis) if word in words
+    }
+    observations = []
+    for record in read_records(path, {"name", "speedup", "abs_latency"}):
+        speedup, latency_ms = record.number("speedup"), record.number("abs_latency")
+        compile_s = record.number("compilation_latency") or 0
+        # Zeros and words stand for failures, which say nothing of a cost.
+        if speedup and latency_ms and min(speedup, latency_ms) > 0:
+            steps_s = _UPSTREAM_STEPS * latency_ms * (1 + speedup) / 1000
+            device = {"device": record.text("dev").lower()} if record.text("dev") else {}
+            cost_s = max(compile_s, 0) + steps_s
+            observations.append(Observation(record.text("name"), cost_s, setting | device))
+    return observations
+
+
+def _from_results(location: str, cases: Sequence[Case], warn: Warn) -> list[Observation]:
+    case_ids = {case.case_id for case in cases}
+    observations: list[Observation] = []
+    usable = 0
+    for run in reversed(Results.open(location).runs()):
+        rows = run.rows()
+        # Its other shards may be planning now, and must not see rows that the first did not.
+        if {case.case_id for case in run.plan.cases} == case_ids and run.missing_cases(rows):
+            warn(f"--history leaves out run {run.run_id}, an unfinished run of these same cases")
+            continue
+        observations[:0] = [
+            Observation(
+                row.model, row.wall_s, {name: getattr(row, name) for name in SETTING_FIELDS}
+            )
+            for row in rows
+            if row.wall_s and row.status in ("ok", "accuracy_failed", "timeout")
+        ]
+        if (usable := usable + 1) == _RECENT_RUNS:
+            break
+    return observations

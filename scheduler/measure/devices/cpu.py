@@ -1,0 +1,36 @@
+"""The CPU."""
+
+from collections.abc import Callable
+from itertools import accumulate
+
+import torch
+
+from ..wire import Reply
+from .base import Device
+
+_NATIVE_FLAGS = {
+    "bfloat16": ("avx512_bf16", "amx_bf16", "bf16"),
+    "float16": ("avx512_fp16", "amx_fp16", "fp16_arith"),
+}
+
+
+class Cpu(Device):
+    type = "cpu"
+
+    def facts(self) -> Reply:
+        found = torch.cpu.get_capabilities()
+        native = [dtype for dtype, flags in _NATIVE_FLAGS.items() if any(map(found.get, flags))]
+        return {"name": None, "uuid": None, "native_dtypes": native}
+
+    def synchronize(self) -> None:
+        pass
+
+    def peak_during(self, step: Callable[[], object]) -> int:
+        # The CPU allocator keeps no peak, but it reports every allocation to the profiler.
+        # Sampling RSS instead would miss a short-lived temporary, and count the compiler's heap.
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            step()
+        assert profile.kineto_results is not None
+        events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        events.sort(key=lambda event: event.start_ns())
+        return max(accumulate((event.nbytes() for event in events), initial=0))

@@ -1,0 +1,91 @@
+"""The warm parent: pays for imports and the toolchain once, then forks a process for each case.
+
+It never touches an accelerator or runs a model, since neither CUDA nor OpenMP survives a fork.
+"""
+
+import faulthandler
+import gc
+import json
+import os
+import socket
+import sys
+import tempfile
+import traceback
+from typing import NoReturn
+
+from . import warming
+from .wire import answer, send
+
+_MAX_REQUEST = 1 << 16
+_CACHE_VARIABLES = (
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "PYTORCH_KERNEL_CACHE_PATH",
+    "MIOPEN_CUSTOM_CACHE_DIR",
+    "MIOPEN_USER_DB_PATH",
+    "SYCL_CACHE_DIR",
+    "NEO_CACHE_DIR",
+)
+
+
+def serve(control_fd: int) -> None:
+    control = socket.socket(fileno=control_fd)
+    control.set_inheritable(False)
+    _point_caches_at(f"{tempfile.gettempdir()}/parent-cache")
+    send(control, answer(warming.warm, json.loads(control.recv(_MAX_REQUEST))))
+    # Otherwise each child's collector would walk, and so copy, every page of the parent.
+    gc.freeze()
+    while True:
+        message, fds, _, _ = socket.recv_fds(control, _MAX_REQUEST, 2)
+        if not message:
+            return
+        request = json.loads(message)
+        if not request["fork"] or (pid := os.fork()) == 0:
+            _become_case_process(control, fds[0], fds[1], request["tmp"], request["cache"])
+        for fd in fds:
+            os.close(fd)
+        send(control, {"case_exit": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])})
+
+
+def _point_caches_at(folder: str) -> None:
+    for name in _CACHE_VARIABLES:
+        os.environ[name] = f"{folder}/{name.lower()}"
+        os.makedirs(os.environ[name], exist_ok=True)  # noqa: PTH103
+
+
+def _become_case_process(
+    control: socket.socket, channel_fd: int, log_fd: int, tmp: str, cache: str
+) -> NoReturn:
+    code = 1
+    try:
+        control.close()
+        # In a group of its own, a model that signals its group cannot reach the parent.
+        if os.getpgrp() != os.getpid():
+            os.setpgid(0, 0)
+        os.dup2(log_fd, 1)
+        os.dup2(log_fd, 2)
+        os.close(log_fd)
+        faulthandler.enable()
+        os.environ["TMPDIR"] = tempfile.tempdir = tmp
+        _point_caches_at(cache)
+        _take_commands(socket.socket(fileno=channel_fd))
+        code = 0
+    except BaseException as error:
+        traceback.print_exc()
+        if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
+            code = int(error.code or 0)
+    finally:
+        sys.stderr.flush()
+        os._exit(code)
+
+
+def _take_commands(channel: socket.socket) -> None:
+    from .commands import Commands
+
+    channel.set_inheritable(False)
+    commands = Commands()
+    send(channel, {"result": {"pid": os.getpid()}})
+    for line in channel.makefile("rb"):
+        request = json.loads(line)
+        send(channel, answer(getattr(commands, request["command"]), request["arguments"]))

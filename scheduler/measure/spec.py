@@ -1,0 +1,42 @@
+"""One case, with everything decided, as the `load` command receives it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Spec:
+    mode: str = "inference"
+    kind: str = "performance"
+    device: str = "cpu"
+    backend: str = "inductor"
+    precision: str = "float32"
+    amp_dtype: str | None = None
+    batch_size: int = 1
+    input_set: str | None = None
+    scale: str = "full"
+    params: dict[str, Any] = field(default_factory=dict)
+
+    cudagraphs: bool = True
+    dynamic: str | None = None
+    freezing: bool = False
+    compile_mode: str | None = None
+    channels_last: bool = False
+    deterministic: bool = False
+
+    threads: int = 1
+    eval_nograd: bool = True
+    cudnn_benchmark: bool = False
+    cudnn_deterministic: bool = False
+
+    @property
+    def training(self) -> bool:
+        return self.mode == "training"
+
+    @property
+    def uses_cudagraphs(self) -> bool:
+        return (
+            self.cudagraphs
+            and (self.device, self.backend) == ("cuda", "inductor")
+            and self.compile_mode != "max-autotune-no-cudagraphs"
+        )

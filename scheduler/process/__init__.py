@@ -1,0 +1,1 @@
+"""Starting, commanding, watching and killing case processes. No Ray, no torch."""

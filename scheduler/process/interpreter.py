@@ -1,0 +1,112 @@
+"""A warm parent, seen from the worker: an interpreter that has imported torch."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from scheduler.process import keeper
+from scheduler.process.channel import Channel, Message
+from scheduler.process.endings import InfrastructureFault, describe_exit
+from scheduler.process.log import Log
+from scheduler.process.scratch import Scratch
+
+_LAUNCH_SCRIPT = Path(__file__).parent.parent / "measure" / "launch.py"
+_WARMING_TIMEOUT_S = 900
+EXIT_TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class Launch:
+    python: str
+    environment: dict[str, str]
+    cores: list[int]
+    dynamo: bool = False
+    inductor: bool = False
+
+
+class Interpreter:
+    def __init__(self, launch: Launch, scratch: Scratch) -> None:
+        self.alive = True
+        self._log_file = scratch.new_folder("parent-") / "log"
+        ours, theirs = socket.socketpair()
+        self.control = Channel(ours)
+        lifeline, held_end = os.pipe()
+        self._lifeline = os.fdopen(held_end, "wb")
+        # Inductor keeps its precompiled headers under TMPDIR, where all our parents share them.
+        environment = launch.environment | {"TMPDIR": str(scratch.path)}
+        control_fd = str(theirs.fileno())
+        keeper_arguments = [str(lifeline), control_fd, json.dumps(launch.cores)]
+        command = [launch.python, "-u", str(_LAUNCH_SCRIPT), control_fd]
+        with theirs, os.fdopen(lifeline), self._log_file.open("wb") as log:
+            subprocess.run(
+                [sys.executable, "-P", keeper.__file__, *keeper_arguments, *command],
+                pass_fds=[lifeline, theirs.fileno(), scratch.hold.fileno()],
+                env=environment,
+                cwd=scratch.path,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._launch = launch
+        self.facts: Message = {}
+
+    def warm(self) -> None:
+        """Waits for the imports and the toolchain. `facts` then has their times and versions."""
+        try:
+            keeper_pid = self._expect("keeper")
+            self.control.send({"dynamo": self._launch.dynamo, "inductor": self._launch.inductor})
+            self.facts = self._expect("result")
+            self._keeper = psutil.Process(keeper_pid)
+            self._pid = self._keeper.children()[0].pid
+        except BaseException:
+            self.close()
+            raise
+
+    def others(self) -> list[psutil.Process]:
+        """Every process that has come from this one, orphans included."""
+        with suppress(psutil.NoSuchProcess):
+            return [p for p in self._keeper.children(recursive=True) if p.pid != self._pid]
+        return []
+
+    def kill_others(self) -> None:
+        with suppress(psutil.NoSuchProcess):
+            keeper.kill_descendants(self._keeper, spare=self._pid)
+
+    def abandon(self) -> None:
+        """Has the keeper kill everything. Safe to call from another thread."""
+        self.alive = False
+        self._lifeline.close()
+
+    def close(self) -> None:
+        self.abandon()
+        with suppress(OSError):
+            while self.control.receive(EXIT_TIMEOUT_S) is not None:
+                pass
+        self.control.socket.close()
+        shutil.rmtree(self._log_file.parent, ignore_errors=True)
+
+    def _expect(self, key: str) -> Any:
+        try:
+            message = self.control.receive(_WARMING_TIMEOUT_S) or {}
+        except TimeoutError:
+            message = {"message": f"it gave no answer in {_WARMING_TIMEOUT_S} s"}
+        if key in message:
+            return message[key]
+        if "message" in message:
+            raise InfrastructureFault(f"{self._launch.python} cannot measure: {message['message']}")
+        log = Log()
+        log.add(self._log_file.read_bytes())
+        ending = describe_exit(message.get("interpreter_exit", 1))
+        raise InfrastructureFault(
+            f"{self._launch.python} {ending} on starting\n{log.tail()}".strip()
+        )

@@ -1,0 +1,1 @@
+"""The driver: takes a plan through the workers and into the store."""

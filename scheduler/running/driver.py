@@ -1,0 +1,123 @@
+"""One invocation of `run`, from the order to the last row."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from scheduler.cluster import whereabouts
+from scheduler.cluster.connection import Connection, connect
+from scheduler.cluster.local_gpus import GpuRequest
+from scheduler.cluster.seating import Demand
+from scheduler.running.event_loop import EventLoop
+from scheduler.running.interruption import Interruption
+from scheduler.running.ledger import Ledger
+from scheduler.running.order import Order
+from scheduler.running.plan_source import PlanSource
+from scheduler.running.progress import Progress
+from scheduler.store.results import Results
+from scheduler.worker import zoo_transfer
+from scheduler.worker.messages import Brief, Job
+from schemas.case import Setting
+from schemas.errors import UserError
+
+
+def drive(
+    source: PlanSource, order: Order, progress: Progress, interrupted: Interruption
+) -> Ledger:
+    results = Results(order.results)
+    results.check_usable()
+    # Without a number of partitions, the plan has to wait for the number of workers.
+    partitions = source.total_partitions
+    if order.resume and not partitions:
+        partitions = len(results.run(order.run_id).plan.partitions)
+    ledger = Ledger(results, source.plan(partitions), order) if partitions else None
+    if ledger and not ledger.to_run:
+        ledger.open()
+        progress.say(
+            f"run {ledger.run.run_id} has nothing left to resume"
+            if ledger.owed
+            else f"partition {order.partition_id} of {partitions} is empty: nothing to run"
+        )
+        return ledger
+
+    address = whereabouts.choose_address(order.address)
+    needs_gpu = _needs_gpu(source.settings, order)
+    progress.say("starting Ray" if address == whereabouts.EMBEDDED else f"attaching to {address}")
+    with ExitStack() as held:
+        gpus = GpuRequest(needs_gpu, order.workers, order.device_indexes)
+        connection = held.enter_context(connect(address, gpus))
+        interrupted.listen()
+
+        from scheduler.cluster.fleet import DEFAULT_WAIT_S, Fleet
+        from scheduler.cluster.nodes import Nodes
+
+        wait_s = order.wait_for_workers_s
+        if wait_s is None:
+            wait_s = DEFAULT_WAIT_S if whereabouts.may_grow() else 0
+        demand = Demand(needs_gpu, order.workers, source.method.threads, order.device_name)
+        nodes = Nodes(connection, progress.warn)
+        fleet = Fleet(
+            nodes, demand, 0 if connection.embedded else wait_s, progress.warn, interrupted
+        )
+        held.enter_context(closing(fleet))
+
+        seats = fleet.find_seats()
+        ledger = ledger or Ledger(results, source.plan(order.workers or len(seats) or 1), order)
+        ready = []
+        if ledger.to_run and not interrupted():
+            brief = _brief(ledger, order, connection)
+            useful = _useful_workers(ledger, order)
+            progress.say(f"preparing {min(len(seats), useful)} worker(s)")
+            ready = fleet.start(seats, brief, useful)
+        ledger.open()
+        _announce(ledger, order, progress)
+        EventLoop(fleet, ledger, order.policy, progress).run(ready, interrupted)
+    return ledger
+
+
+def _needs_gpu(settings: list[Setting], order: Order) -> bool | None:
+    devices = {setting.device for setting in settings}
+    if devices & {"cuda", "xpu"}:
+        return True
+    if None in devices:
+        return True if order.device_indexes else None
+    if order.device_indexes:
+        raise UserError("--device-index chooses a GPU, but no case runs on one")
+    return False
+
+
+def _useful_workers(ledger: Ledger, order: Order) -> int:
+    models = {case.model for case in ledger.to_run}
+    return len(models if order.policy.steal else {ledger.plan.partition_of[m] for m in models})
+
+
+def _brief(ledger: Ledger, order: Order, connection: Connection) -> Brief:
+    plan, method = ledger.plan, ledger.plan.method
+    if method.python and "/" in method.python:
+        # Not resolved: a virtual environment's python is a link that must not be followed.
+        method = method.model_copy(update={"python": str(Path(method.python).absolute())})
+    models = {case.model: plan.models[case.model] for case in ledger.to_run}
+    zoos = {model.zoo for model in models.values() if model.zoo}
+    return Brief(
+        settings=plan.settings,
+        method=method,
+        device_aliases=plan.device_aliases,
+        no_skip=plan.no_skip,
+        timeout_s=order.timeout_s,
+        memory_limit_bytes=order.memory_limit_bytes,
+        examples={c.setting.backend: Job(c, models[c.model]) for c in reversed(ledger.to_run)},
+        environment=connection.environment,
+        zoos={
+            zoo: Path(zoo).resolve() if connection.embedded else zoo_transfer.pack(zoo, models)
+            for zoo in zoos
+        },
+    )
+
+
+def _announce(ledger: Ledger, order: Order, progress: Progress) -> None:
+    total = len(ledger.plan.partitions)
+    share = f"{total} partition(s)"
+    if order.partition_id is not None:
+        share = f"partition {order.partition_id} of {total}"
+    progress.say(f"run {ledger.run.run_id}: {len(ledger.to_run)} case(s) in {share}")
+    if ledger.superseding and not order.resume:
+        progress.warn(f"{len(ledger.superseding)} of them have rows already, and get a new attempt")

@@ -1,0 +1,60 @@
+"""Where a plan comes from: a request to be planned, or a file to be run as it is."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from model_zoo.discovery import Warn, folder_of
+from scheduler.planning.costs import Observation
+from scheduler.planning.planner import Planner, Request
+from schemas.case import Setting
+from schemas.errors import UserError
+from schemas.plan import Plan
+from schemas.suite import Method
+
+
+class FromRequest:
+    def __init__(
+        self, request: Request, total_partitions: int | None, history: Sequence[str], warn: Warn
+    ) -> None:
+        self.total_partitions = total_partitions
+        self._planner = Planner(request, warn)
+        self.method: Method = self._planner.method
+        self.settings: list[Setting] = self._planner.settings
+        self._history: list[Observation] = []
+        if history:
+            from scheduler.formats.cost_history import read_history
+
+            self._history = read_history(history, self._planner.cases, warn)
+
+    def plan(self, default_partitions: int) -> Plan:
+        return self._planner.plan(self.total_partitions or default_partitions, self._history)
+
+
+class FromFile:
+    def __init__(self, location: str, total_partitions: int | None) -> None:
+        from scheduler.store.folder import Folder
+        from scheduler.store.plan_file import decode_plan
+
+        folder, _, name = location.rpartition("/")
+        if "://" not in location:
+            folder = str(Path(location).parent)
+        self._plan = decode_plan(Folder.at(folder).read(name), location)
+        self.total_partitions: int | None = len(self._plan.partitions)
+        self.method, self.settings = self._plan.method, self._plan.settings
+        if total_partitions not in (None, self.total_partitions):
+            raise UserError(
+                f"--total-partitions {total_partitions} was asked for, but {location} has "
+                f"{self.total_partitions}"
+            )
+        for model in self._plan.models.values():
+            if not folder_of(model).is_dir():
+                raise UserError(
+                    f"{location} has the model {model.name} at {folder_of(model)}, which is not "
+                    "here: run from the folder where the plan was made"
+                )
+
+    def plan(self, default_partitions: int) -> Plan:
+        return self._plan
+
+
+PlanSource = FromRequest | FromFile

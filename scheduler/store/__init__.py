@@ -1,0 +1,1 @@
+"""Parquet in and out, with DuckDB on top."""

@@ -1,0 +1,99 @@
+"""A results folder: runs side by side, and the rules by which an invocation joins one."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+from itertools import count
+
+from scheduler.store.folder import Folder
+from scheduler.store.run import PLAN, Run
+from schemas.errors import IncompleteError, UserError, did_you_mean
+from schemas.plan import Plan
+from schemas.run import check_run_id, new_stamp
+
+
+class Results:
+    def __init__(self, location: str) -> None:
+        self.folder = Folder.at(location)
+
+    @classmethod
+    def open(cls, location: str) -> "Results":
+        """For reading. The folder of a single run will do as well."""
+        results = cls(location)
+        if not results.folder.exists():
+            raise UserError(f"{location}: no such results folder")
+        return results
+
+    def check_usable(self) -> None:
+        """So that a folder which cannot take rows is refused before anything is measured."""
+        try:
+            with self.folder.locked():
+                self.folder.folders()
+        except IncompleteError as error:
+            raise UserError(str(error)) from error
+
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        if self.folder.exists(PLAN):
+            return [Run(self.folder)]
+        folders = (self.folder / name for name in self.folder.folders())
+        runs = [Run(folder) for folder in folders if folder.exists(PLAN)]
+        return sorted(runs, key=lambda run: (run.started_at(), run.run_id))
+
+    def run(self, run_id: str | None = None) -> Run:
+        """The run of that id, or else the latest."""
+        runs = {run.run_id: run for run in self.runs()}
+        if not runs:
+            raise IncompleteError(f"{self.folder.location} holds no run")
+        if run_id is None:
+            return next(reversed(runs.values()))
+        if run_id not in runs:
+            hint = did_you_mean(run_id, runs)
+            raise UserError(f"{self.folder.location} holds no run '{run_id}'{hint}")
+        return runs[run_id]
+
+    def run_to_resume(self, plan: Plan, run_id: str | None) -> Run:
+        run = (None if run_id else self._latest_of(plan)) or self.run(run_id)
+        _refuse_changed_plan(run, plan)
+        return run
+
+    def run_to_join(self, plan: Plan, partition_ids: Collection[int], run_id: str | None) -> Run:
+        """The run, old or new, to which these partitions belong."""
+        if self.folder.exists(PLAN):
+            raise UserError(f"{self.folder.location} is one run: give the folder that holds it")
+        if run_id is not None:
+            run = Run(self.folder / check_run_id(run_id))
+            if run.folder.exists(PLAN):
+                _refuse_changed_plan(run, plan)
+            return run
+        if len(partition_ids) == len(plan.partitions):
+            return Run(self.folder / new_stamp())
+        return self._run_for_shard(plan, partition_ids)
+
+    def _run_for_shard(self, plan: Plan, partition_ids: Collection[int]) -> Run:
+        latest = self._latest_of(plan)
+        if latest and latest.started_partitions().isdisjoint(partition_ids):
+            return latest
+        # No randomness: shards that start at once on S3, which has no locks, pick the same name.
+        prefix = f"{datetime.now(UTC):%Y%m%d}-{plan.fingerprint[:8]}"
+        runs = (Run(self.folder / f"{prefix}-{number}") for number in count(1))
+        return next(
+            run
+            for run in runs
+            if not run.folder.exists(PLAN)
+            or (
+                run.started_partitions().isdisjoint(partition_ids)
+                and (latest is None or run.started_at() >= latest.started_at())
+            )
+        )
+
+    def _latest_of(self, plan: Plan) -> Run | None:
+        newest_first = reversed(self.runs())
+        return next((r for r in newest_first if r.plan.fingerprint == plan.fingerprint), None)
+
+
+def _refuse_changed_plan(run: Run, plan: Plan) -> None:
+    if run.plan.fingerprint != plan.fingerprint:
+        raise UserError(
+            f"run {run.run_id} has another plan than this one: {plan.difference_from(run.plan)}. "
+            f"Repeat its flags, or give --plan {run.folder.location}/{PLAN}"
+        )

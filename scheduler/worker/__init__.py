@@ -1,0 +1,1 @@
+"""What a worker does with a case, from batch size to row. No Ray, no torch."""

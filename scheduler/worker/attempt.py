@@ -1,0 +1,52 @@
+"""The record of one attempt at a case, as it builds up."""
+
+import time
+from typing import Any
+
+from scheduler.process.case_process import Watch
+from scheduler.process.tree_memory import TreeMemory
+from scheduler.worker.messages import Brief, Outcome, Update, failure_reason
+from scheduler.worker.outbox import Outbox
+from schemas.row import Status
+
+_REPORT_OUTPUT_EVERY_S = 1.0
+
+
+class Attempt:
+    def __init__(self, case_id: str, brief: Brief, outbox: Outbox) -> None:
+        self.columns: dict[str, Any] = {}
+        self.suspect: list[str] = []
+        self.trace: bytes | None = None
+        memory = TreeMemory(brief.memory_limit_bytes)
+        self.watch = Watch(brief.timeout_s, memory, on_output=self._report_output)
+        self._case_id, self._outbox = case_id, outbox
+        self._phase: str | None = None
+        self._output_reported_at = 0.0
+
+    def enter(self, phase: str) -> None:
+        self._phase = phase
+        self._report()
+
+    def outcome(self, status: Status, message: str = "", infrastructure: bool = False) -> Outcome:
+        columns = self.columns | {
+            "status": status,
+            "suspect": self.suspect or None,
+            "wall_s": self.watch.elapsed_s,
+            "peak_rss_bytes": self.watch.memory.peak_rss,
+            "peak_pss_bytes": self.watch.memory.peak_pss,
+        }
+        if status == "skipped":
+            columns["reason"] = message
+        elif status != "ok":
+            columns["reason"] = failure_reason(message, self._phase, self.watch.log.tail())
+            columns["phase"] = self._phase
+        return Outcome(columns, self.watch.log.text(), self.trace, infrastructure)
+
+    def _report(self) -> None:
+        """So that the driver can say where the case was, should this worker be lost."""
+        self._outbox.report(Update(self._case_id, self._phase, self.watch.log.tail()))
+
+    def _report_output(self) -> None:
+        if time.monotonic() - self._output_reported_at > _REPORT_OUTPUT_EVERY_S:
+            self._output_reported_at = time.monotonic()
+            self._report()

@@ -1,0 +1,137 @@
+"""Whether this machine is fit to measure on. Its torch work is done in a case process."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median, pstdev
+from typing import Any, Literal
+
+from scheduler.process.case_process import CaseProcess, Watch
+from scheduler.process.channel import Message
+from scheduler.process.endings import CaseEnded, InfrastructureFault
+from scheduler.worker import machine
+from scheduler.worker.messages import Brief, Seat
+from scheduler.worker.parents import Parents
+from scheduler.worker.steady_state import steps_per_block
+from schemas.case import Setting
+from schemas.suite import Method
+
+_QUIET_NOISE = 0.02
+_QUIET_LOAD = 0.25
+_NOISE_BLOCKS = 150
+_HIDDEN = "hidden, as on most virtual machines"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    state: Literal["ok", "warning", "unknown", "fault"]
+    found: str
+    advice: str | None = None
+
+
+def examine(python: str | None) -> list[Finding]:
+    # Read first, before our own work adds to the load.
+    cpus = machine.usable_cpus()
+    of_machine = machine_findings(machine.state(cpus[0]), len(cpus))
+    brief = Brief([Setting(backend="inductor")], Method(python=python, isolation="spawn"))
+    parents = Parents(brief, Seat("here", [cpus], threads=1, gpu=True), cpus, dict(os.environ))
+    try:
+        with parents.process({}, Watch(timeout_s=300)) as process:
+            return _torch_findings(process) + of_machine + [_noise(measure_noise(process))]
+    except (CaseEnded, InfrastructureFault) as error:
+        return [
+            Finding("torch", "fault", str(error), "install torch in that environment"),
+            *of_machine,
+        ]
+    finally:
+        parents.close()
+
+
+def measure_noise(process: CaseProcess) -> float:
+    """The relative spread of a fixed one-thread workload's time, from block to block."""
+    process.call("load_calibration", backend="eager")
+
+    def block(steps: int) -> float:
+        return float(median(process.call("time_block", side="eager", steps=steps)["samples_ms"]))
+
+    steps = steps_per_block(block(20))
+    levels = [block(steps) for _ in range(_NOISE_BLOCKS)]
+    return pstdev(levels) / median(levels)
+
+
+def machine_findings(state: dict[str, Any], cpus: int) -> list[Finding]:
+    governor, load = state["cpu_governor"], state["load_average"]
+    return [
+        _judge(
+            "governor",
+            governor and governor == "performance",
+            governor,
+            "run `cpupower frequency-set -g performance` on the host",
+        ),
+        _off_is_best(
+            "turbo", state["cpu_turbo"], "switch it off: clocks then ignore heat and load"
+        ),
+        _off_is_best("smt", state["cpu_smt"], "switch it off, or keep workers to whole cores"),
+        _judge(
+            "load",
+            load <= _QUIET_LOAD * cpus,
+            f"{load:.2f} on {cpus} cores",
+            "stop other work while measuring",
+        ),
+    ]
+
+
+def _judge(check: str, good: bool | None, found: str | None, advice: str) -> Finding:
+    if good is None:
+        return Finding(check, "unknown", _HIDDEN, f"if you control the host, {advice}")
+    return (
+        Finding(check, "ok", str(found)) if good else Finding(check, "warning", str(found), advice)
+    )
+
+
+def _off_is_best(check: str, on: bool | None, advice: str) -> Finding:
+    return _judge(check, None if on is None else not on, "on" if on else "off", advice)
+
+
+def _torch_findings(process: CaseProcess) -> list[Finding]:
+    facts = process.parent.facts
+    cpu = process.call("probe", device="cpu") | {"name": machine.cpu_name()}
+    accelerators = process.call("inventory")["accelerators"]
+    cards = [f"{a['count']} x {a['name'] or cpu['name']} ({a['type']})" for a in accelerators]
+    unusable_gpu = not accelerators and Path("/dev/nvidia0").exists()
+    return [
+        Finding("torch", "ok", f"{facts['torch_version']} on Python {facts['python_version']}"),
+        _compiler(facts),
+        _judge(
+            "devices",
+            not unusable_gpu,
+            ", ".join([*cards, f"{cpu['name']} (cpu)"]),
+            "torch cannot use the NVIDIA card: check the driver, and that torch is a CUDA build",
+        ),
+        *(_bfloat16(device) for device in (cpu, *accelerators)),
+    ]
+
+
+def _compiler(facts: Message) -> Finding:
+    if "toolchain_error" in facts:
+        return Finding("compiler", "fault", facts["toolchain_error"], "install g++, or set CXX")
+    name = os.environ.get("CXX", "g++")
+    found = f"{shutil.which(name) or name} built an inductor kernel in {facts['toolchain_s']:.1f} s"
+    return Finding("compiler", "ok", found)
+
+
+def _bfloat16(device: Message) -> Finding:
+    native = "bfloat16" in device["native_dtypes"]
+    found = f"{'native' if native else 'emulated'} on {device['type']}"
+    return _judge("bfloat16", native, found, "use --float32: emulation is many times slower")
+
+
+def _noise(noise: float) -> Finding:
+    return _judge(
+        "noise",
+        noise <= _QUIET_NOISE,
+        f"{noise:.1%} between 10 ms blocks of a fixed workload",
+        "trust speedups, which are timed in turns, over latencies; raise --time-budget",
+    )

@@ -1,0 +1,46 @@
+"""How sure a timing is. The unit is the round, since steps within a block share their noise."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+CONFIDENCE = 0.95
+_RESAMPLES = 400
+_TREND_PARTS = 5
+_TREND_SIZE = 0.25
+
+
+def ratio_half_width(top: Sequence[float], bottom: Sequence[float]) -> float | None:
+    """Half the interval on the log of median(top) / median(bottom), whose values are paired.
+
+    A bootstrap gives the standard error, and Student's t widens it when rounds are few.
+    """
+    rounds = len(top)
+    if rounds < 2:
+        return None
+    picks = np.random.default_rng(0).integers(rounds, size=(_RESAMPLES, rounds))
+    top_medians, bottom_medians = (np.median(np.asarray(v)[picks], axis=1) for v in (top, bottom))
+    error = np.log(top_medians / bottom_medians).std(ddof=1)
+    return float(stdtrit(rounds - 1, (1 + CONFIDENCE) / 2) * error)
+
+
+def median_half_width(values: Sequence[float]) -> float | None:
+    return ratio_half_width(values, [1.0] * len(values))
+
+
+def around(estimate: float, half_width: float | None) -> tuple[float | None, float | None]:
+    if half_width is None:
+        return None, None
+    return estimate * math.exp(-half_width), estimate * math.exp(half_width)
+
+
+def trends(values: Sequence[float]) -> bool:
+    """Whether the values move one way throughout, and far."""
+    if len(values) < _TREND_PARTS:
+        return False
+    levels = np.log([np.median(part) for part in np.array_split(values, _TREND_PARTS)])
+    changes = np.diff(levels)
+    one_way = (changes > 0).all() or (changes < 0).all()
+    return bool(one_way and abs(changes.sum()) > math.log1p(_TREND_SIZE))

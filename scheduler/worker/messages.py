@@ -1,0 +1,76 @@
+"""All that passes between the driver and a worker."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from schemas.case import Case, Setting
+from schemas.plan import Model
+from schemas.suite import Method
+
+DEFAULT_TIMEOUT_S = 1800.0
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    model: Model
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What every worker of an invocation is told."""
+
+    settings: list[Setting]
+    method: Method = field(default_factory=Method)
+    device_aliases: dict[str, str] = field(default_factory=dict)
+    no_skip: bool = False
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    memory_limit_bytes: int | None = None
+    # For each backend, a job that uses it: its model may be what registers the backend.
+    examples: dict[str, Job] = field(default_factory=dict)
+    # The driver's environment, if the worker is on its machine; else the node's own is used.
+    environment: dict[str, str] | None = None
+    # Each of the user's zoos: its path if the worker is on the driver's machine, else an archive.
+    zoos: dict[str, Path | bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where one worker sits. It takes the first of `core_sets` that nobody else has claimed."""
+
+    node: str
+    core_sets: list[list[int]]
+    threads: int
+    gpu: bool = False
+
+
+@dataclass(frozen=True)
+class Introduction:
+    """`place` holds the columns that even a lost worker's rows can have."""
+
+    device_name: str
+    place: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Update:
+    case_id: str | None = None
+    phase: str | None = None
+    log_tail: str = ""
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    columns: dict[str, Any]
+    log: str = ""
+    trace: bytes | None = None
+    infrastructure_fault: bool = False
+
+
+def failure_reason(message: str, phase: str | None, log_tail: str) -> str:
+    """One line that says what and when, and then the end of the log."""
+    first, _, rest = message.partition("\n")
+    lines = [f"{first} (during {phase})" if phase else first, rest, log_tail]
+    return "\n".join(filter(None, lines))

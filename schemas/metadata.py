@@ -1,0 +1,108 @@
+"""A model's `metadata.yaml`."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, JsonValue, StrictBool, field_validator, model_validator
+
+from schemas.base import Count, Mode, Positive, Precision, Scale, Schema, Text
+from schemas.case import Setting
+from schemas.device import Device, canonical_name
+
+# TorchBench's words for its tests, and ours. Its `example` test is the accuracy check.
+_TESTS = {"train": "training", "eval": "inference", "example": "accuracy"}
+
+
+class DeviceSizes(Schema):
+    train_batch_size: Count | None = None
+    eval_batch_size: Count | None = None
+
+    def for_mode(self, mode: Mode) -> int | None:
+        return self.train_batch_size if mode == "training" else self.eval_batch_size
+
+
+class NotImplementedRule(Schema):
+    """Skips the cases that match every condition it states."""
+
+    test: (
+        Literal["train", "eval", "example", "training", "inference", "accuracy", "performance"]
+        | None
+    ) = None
+    backend: Text | None = None
+    device: Text | None = None
+    reason: Text | None = None
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if not (self.test or self.backend or self.device):
+            raise ValueError("a rule needs at least one of test, backend and device")
+        return self
+
+    def matches(self, setting: Setting, device: Device) -> bool:
+        return (
+            (not self.test or _TESTS.get(self.test, self.test) in (setting.mode, setting.kind))
+            and (not self.backend or self.backend == setting.backend)
+            and (not self.device or canonical_name(self.device) in device.keys)
+        )
+
+    def quote(self) -> str:
+        conditions = ", ".join(f"{key}: {value}" for key, value in self.stated().items())
+        return f"not_implemented: {{{conditions}}}"
+
+
+class BatchSizeRules(Schema):
+    """What a model says of its batch size, in metadata or in code. None means unstated."""
+
+    default_train_bsize: Count | None = None
+    default_eval_bsize: Count | None = None
+    allow_customize_bsize: StrictBool | None = None
+    devices: dict[Text, DeviceSizes] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_upper_case(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        data = dict(data)
+        for key in ("default_train_bsize", "default_eval_bsize", "allow_customize_bsize"):
+            if key.upper() in data:
+                if key in data:
+                    raise ValueError(f"{key} is given twice, once as {key.upper()}")
+                data[key] = data.pop(key.upper())
+        return data
+
+    @field_validator("devices")
+    @classmethod
+    def _names_differ(cls, devices: dict[str, DeviceSizes]) -> dict[str, DeviceSizes]:
+        seen: dict[str, str] = {}
+        for name in devices:
+            first = seen.setdefault(canonical_name(name), name)
+            if first != name:
+                raise ValueError(f"'{first}' and '{name}' name the same device")
+        return devices
+
+
+class Metadata(BatchSizeRules):
+    description: str | None = None
+    not_implemented: tuple[NotImplementedRule, ...] = ()
+    requires: tuple[Text, ...] = ()
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+    cost_s: Positive | dict[Scale, Positive] | None = None
+    tolerance: Positive | dict[Precision, Positive] | None = None
+    flaky: Text | None = None
+
+    # TorchBench's switches for autograd and cuDNN.
+    eval_nograd: StrictBool = True
+    eval_benchmark: StrictBool = False
+    train_benchmark: StrictBool = False
+    eval_deterministic: StrictBool = False
+    train_deterministic: StrictBool = False
+    skip_cuda_memory_leak: StrictBool = False
+
+    def rule_against(self, setting: Setting, device: Device) -> NotImplementedRule | None:
+        return next((rule for rule in self.not_implemented if rule.matches(setting, device)), None)
+
+    def tolerance_for(self, precision: Precision) -> float | None:
+        return self.tolerance.get(precision) if isinstance(self.tolerance, dict) else self.tolerance
+
+    def cost_for(self, scale: Scale) -> float | None:
+        return self.cost_s.get(scale) if isinstance(self.cost_s, dict) else self.cost_s

@@ -1,0 +1,90 @@
+"""A plan: all the cases of a run, split into partitions. It knows no hardware."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from schemas.base import Schema, digest
+from schemas.case import Case, Setting
+from schemas.metadata import Metadata
+from schemas.suite import Method
+
+FORMAT_VERSION = 1
+
+
+class Model(Schema):
+    """One folder of a zoo. `problem` says why its metadata is unusable, if it is."""
+
+    name: str
+    zoo: str | None = None
+    metadata: Metadata = Field(default_factory=Metadata)
+    problem: str | None = None
+
+
+class Partition(Schema):
+    partition_id: int
+    models: tuple[str, ...]
+    estimated_s: float
+
+
+class Plan(Schema):
+    format_version: int = FORMAT_VERSION
+    suite: str | None = None
+    models: dict[str, Model]
+    cases: tuple[Case, ...]
+    partitions: tuple[Partition, ...] = Field(min_length=1)
+    model_costs_s: dict[str, float]
+    method: Method = Field(default_factory=Method)
+    device_aliases: dict[str, str] = Field(default_factory=dict)
+    no_skip: bool = False
+    named_models: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _each_model_has_one_partition(self) -> Self:
+        if [part.partition_id for part in self.partitions] != list(range(len(self.partitions))):
+            raise ValueError("partitions are not numbered from 0 in order")
+        placed = sorted(name for part in self.partitions for name in part.models)
+        with_cases = sorted({case.model for case in self.cases})
+        if not placed == with_cases == sorted(self.models) == sorted(self.model_costs_s):
+            raise ValueError("models, cases, costs and partitions do not name the same models")
+        return self
+
+    @cached_property
+    def identity(self) -> dict[str, object]:
+        """All that decides the rows. Paths and estimates are left out: they vary by machine."""
+        return {
+            "cases": sorted(case.case_id for case in self.cases),
+            "metadata": {
+                name: None if model.problem else model.metadata.stated()
+                for name, model in self.models.items()
+            },
+            "partitions": [sorted(partition.models) for partition in self.partitions],
+            "method": self.method.stated(),
+            "device_aliases": self.device_aliases,
+            "no_skip": self.no_skip,
+        }
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.identity, 16)
+
+    def difference_from(self, other: "Plan") -> str:
+        """Names what makes the two fingerprints differ."""
+        if added := sorted(self.models.keys() ^ other.models.keys()):
+            return f"the models differ ({', '.join(added[:5])}{', ...' * (len(added) > 5)})"
+        part = next(key for key, value in self.identity.items() if other.identity[key] != value)
+        return "the settings differ" if part == "cases" else f"they differ in {part}"
+
+    @cached_property
+    def partition_of(self) -> dict[str, int]:
+        return {name: part.partition_id for part in self.partitions for name in part.models}
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        return list({case.setting.key: case.setting for case in self.cases}.values())
+
+    def cases_in(self, partition_ids: Iterable[int]) -> list[Case]:
+        wanted = set(partition_ids)
+        return [case for case in self.cases if self.partition_of[case.model] in wanted]

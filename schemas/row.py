@@ -1,0 +1,139 @@
+"""A row: the result of one case. docs/results.md defines each column.
+
+Anything that was not measured is None. Columns are only ever added.
+"""
+
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from schemas.base import Kind, Mode, Schema
+from schemas.batch_size import BatchSizeSource
+from schemas.plan import FORMAT_VERSION
+
+Status = Literal[
+    "ok", "skipped", "failed", "crashed", "timeout", "oom", "accuracy_failed", "not_run"
+]
+FAILURES: frozenset[Status] = frozenset({"failed", "crashed", "timeout", "oom", "accuracy_failed"})
+
+
+class Row(Schema):
+    # Case
+    run_id: str
+    case_id: str
+    model: str
+    mode: Mode | None = None
+    kind: Kind | None = None
+    device: str | None = None
+    backend: str | None = None
+    precision: str | None = None
+    amp_dtype: str | None = None
+    variant: str | None = None
+    scale: str | None = None
+    batch_size: int | None = None
+    batch_size_source: BatchSizeSource | None = None
+    input_set: str | None = None
+    model_source: str | None = None
+
+    # Outcome
+    status: Status
+    reason: str | None = None
+    phase: str | None = None
+    suspect: list[str] | None = None
+    flaky: str | None = None
+    attempt: int = 1
+    wall_s: float | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = Field(default_factory=lambda: datetime.now(UTC))
+    log_path: str | None = None
+    trace_path: str | None = None
+
+    # Place
+    partition_id: int | None = None
+    total_partitions: int | None = None
+    worker: str | None = None
+    node: str | None = None
+    device_name: str | None = None
+    device_uuid: str | None = None
+    cores: list[int] | None = None
+    threads: int | None = None
+    allocator: str | None = None
+    isolation: str | None = None
+    torch_version: str | None = None
+    torch_git_version: str | None = None
+    python_version: str | None = None
+
+    # Machine state
+    cpu_name: str | None = None
+    cpu_governor: str | None = None
+    cpu_turbo: bool | None = None
+    cpu_smt: bool | None = None
+    load_average: float | None = None
+    available_memory_bytes: int | None = None
+    platform: str | None = None
+
+    # Start
+    import_s: float | None = None
+    toolchain_s: float | None = None
+    load_s: float | None = None
+    cold_start_s: float | None = None
+    compile_s: float | None = None
+    compile_phases_s: dict[str, float] | None = None
+    warm_start_s: float | None = None
+    cache_hits: int | None = None
+    cold_cache_hits: int | None = None
+    calls_captured: int | None = None
+    unique_graphs: int | None = None
+    graph_breaks: int | None = None
+    graph_break_reasons: list[str] | None = None
+    recompiles: int | None = None
+    cudagraph_skips: int | None = None
+
+    # Steady state
+    latency_ms: float | None = None
+    latency_low_ms: float | None = None
+    latency_high_ms: float | None = None
+    latency_p10_ms: float | None = None
+    latency_p90_ms: float | None = None
+    latency_p99_ms: float | None = None
+    device_latency_ms: float | None = None
+    eager_latency_ms: float | None = None
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    throughput_per_s: float | None = None
+    samples_ms: list[float] | None = None
+    eager_samples_ms: list[float] | None = None
+    warmup_steps: int | None = None
+    settled: bool | None = None
+    stop_reason: str | None = None
+    skipped_optimizer_steps: int | None = None
+
+    # Accuracy
+    accuracy_reference: str | None = None
+    accuracy_tolerance: float | None = None
+    accuracy_margin: float | None = None
+    tensors_compared: int | None = None
+
+    # Memory
+    peak_memory_bytes: int | None = None
+    eager_peak_memory_bytes: int | None = None
+    peak_rss_bytes: int | None = None
+    peak_pss_bytes: int | None = None
+
+    # GPU state while timing
+    gpu_clock_mhz: int | None = None
+    gpu_memory_clock_mhz: int | None = None
+    gpu_power_w: float | None = None
+    gpu_energy_per_step_j: float | None = None
+    gpu_throttle_reasons: list[str] | None = None
+    gpu_other_processes: int | None = None
+
+    format_version: int = FORMAT_VERSION
+
+    @model_validator(mode="after")
+    def _only_ok_needs_no_reason(self) -> Self:
+        if self.status != "ok" and not self.reason:
+            raise ValueError(f"a row with status {self.status} needs a reason")
+        return self

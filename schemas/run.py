@@ -1,0 +1,33 @@
+"""An invocation: one execution of `run`, and the partitions of a run that it owes."""
+
+import re
+import secrets
+from datetime import UTC, datetime
+
+from pydantic import Field
+
+from schemas.base import Schema
+from schemas.errors import UserError
+
+
+def new_stamp() -> str:
+    """A unique name that sorts by time."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def check_run_id(run_id: str) -> str:
+    # It becomes a folder's name, and Parquet readers give `=`, or a leading `_` or `.`, a meaning.
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}", run_id):
+        raise UserError(
+            f"'{run_id}' cannot be a run id: use up to 128 letters, digits and . _ + -, "
+            "starting with a letter or digit"
+        )
+    return run_id
+
+
+class Invocation(Schema):
+    invocation_id: str = Field(default_factory=new_stamp)
+    started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    partition_ids: tuple[int, ...]
+    named_run: bool = False
+    output: str | None = None

@@ -83,6 +83,8 @@ class BatchSizeRules(Schema):
 
 class Metadata(BatchSizeRules):
     description: str | None = None
+    # The file with its code, from its own folder. A family of models shares one.
+    builder: Text = "model.py"
     not_implemented: tuple[NotImplementedRule, ...] = ()
     requires: tuple[Text, ...] = ()
     params: dict[str, JsonValue] = Field(default_factory=dict)
@@ -97,6 +99,13 @@ class Metadata(BatchSizeRules):
     eval_deterministic: StrictBool = False
     train_deterministic: StrictBool = False
     skip_cuda_memory_leak: StrictBool = False
+
+    @field_validator("builder")
+    @classmethod
+    def _is_relative(cls, builder: str) -> str:
+        if builder.startswith("/") or not builder.endswith(".py"):
+            raise ValueError("should be a .py file's path from the model's folder")
+        return builder
 
     def rule_against(self, setting: Setting, device: Device) -> NotImplementedRule | None:
         return next((rule for rule in self.not_implemented if rule.matches(setting, device)), None)

@@ -45,7 +45,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # YAML 1.1 reads 1e-3 as text, though it is how everyone writes a tolerance.
-_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float",
     re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"),
     list("-+0123456789"),
@@ -64,7 +64,7 @@ def read_yaml(path: Path) -> tuple[Any, list[str]]:
         if root is None:
             return None, []
         _check_expanded_size(root)
-        return loader.construct_document(root), loader.repeated_keys  # type: ignore[no-untyped-call]
+        return loader.construct_document(root), loader.repeated_keys
     except OSError as error:
         raise YamlError(f"cannot be read: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:

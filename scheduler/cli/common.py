@@ -20,7 +20,7 @@ format_option = click.option(
 class Command(click.Command):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.context_settings |= {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+        self.context_settings.update(help_option_names=["-h", "--help"], max_content_width=100)
 
     def invoke(self, ctx: click.Context) -> None:
         """A command returns its exit code, or None when all is well."""

@@ -35,8 +35,7 @@ class WorkerActor(Worker):
 class Actors:
     def __init__(self, brief: Brief) -> None:
         self._brief = ray.put(brief)
-        # One thread runs a case, one waits for updates, and one is free to stop them.
-        self._class: Any = ray.remote(max_concurrency=3)(WorkerActor)
+        self._class: Any = ray.remote(WorkerActor)
         self._actors: dict[str, Any] = {}
         self._events: queue.SimpleQueue[tuple[Any, Event]] = queue.SimpleQueue()
 
@@ -44,6 +43,8 @@ class Actors:
         actor = self._actors[worker] = self._class.options(
             num_cpus=min(seat.threads, node.cpus / node.gpus) if seat.gpu else seat.threads,
             num_gpus=int(seat.gpu),
+            # One thread runs a case, one waits for updates, and one is free to stop them.
+            max_concurrency=3,
             scheduling_strategy=on_node(node.node_id),
             # Ray would run it at nice 15, and its cases with it.
             runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},

@@ -38,7 +38,8 @@ def choose_gpus(request: GpuRequest, held: ExitStack) -> ChosenGpus:
         raise UserError("a GPU was asked for, but this machine shows none; it has --device cpu")
 
     # Another job's Ray knows nothing of ours, so claims are what steer the two apart.
-    wanted, chosen = request.count or len(visible), []
+    wanted = request.count or len(visible)
+    chosen: list[str] = []
     for gpu in visible:
         if len(chosen) < wanted and (claim := locks.try_claim([f"gpu {gpu}"])):
             held.enter_context(claim)
@@ -63,4 +64,5 @@ def detect_gpus() -> tuple[str, list[str], int]:
     installed = manager.get_current_node_num_accelerators()
     visible = manager.get_current_process_visible_accelerator_ids()
     ids = [str(index) for index in range(installed)] if visible is None else visible[:installed]
-    return manager.get_visible_accelerator_ids_env_var(), [i for i in ids if i != "-1"], installed
+    variable = str(manager.get_visible_accelerator_ids_env_var())
+    return variable, [i for i in ids if i != "-1"], installed

@@ -31,8 +31,10 @@ class Nodes:
         if self._connection.embedded:
             return [self._node(node, machine.topology()) for node in found]
 
-        survey = ray.remote(machine.topology).options(num_cpus=0, max_retries=0)
-        surveys = [survey.options(scheduling_strategy=on_node(n["NodeID"])).remote() for n in found]
+        survey = ray.remote(num_cpus=0, max_retries=0)(machine.topology)
+        surveys = [
+            survey.options(scheduling_strategy=on_node(node["NodeID"])).remote() for node in found
+        ]
         nodes = []
         for node, result in zip(found, surveys, strict=True):
             try:

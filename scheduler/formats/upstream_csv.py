@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from scheduler.store.folder import write_atomically
+from schemas.base import Kind
 from schemas.errors import IncompleteError
 from schemas.row import Row
 
@@ -35,9 +36,9 @@ def write_csv(rows: list[Row], path: Path, keep_other_models: bool = False) -> l
     return list(files)
 
 
-def write_empty_csv(path: Path, kind: str) -> None:
+def write_empty_csv(path: Path, kind: Kind) -> None:
     """A header alone, for an empty partition: the CI step that collects the file expects one."""
-    blank = Row.model_construct(run_id="", case_id="", model="", status="ok", kind=kind)
+    blank = Row(run_id="", case_id="", model="", status="ok", kind=kind)
     _write(path, list(_line(blank)), [], keep_other_models=False)
 
 

@@ -16,7 +16,7 @@ from .spec import Spec
 from .subject import Subject, seed_everything
 from .tensors import named_tensors
 from .timing import time_steps
-from .wire import Reply, Skip, Verdict
+from .wire import Reply, Verdict
 from .workload import Side, workload_for
 
 
@@ -33,11 +33,12 @@ class Commands:
     def backends(self) -> Reply:
         return {"names": backends.known_names()}
 
-    def describe(self, folder: str, requires: list[str]) -> Reply:
+    def missing_packages(self, names: list[str]) -> Reply:
+        return {"names": [name for name in names if not importlib.util.find_spec(name)]}
+
+    def describe(self, folder: str, builder: str = "model.py") -> Reply:
         """Imports the model's code, and returns the batch-size rules that it declares."""
-        if missing := [name for name in requires if not importlib.util.find_spec(name)]:
-            raise Skip(f"the model needs {', '.join(missing)}, which is not installed")
-        self._code = ModelCode(Path(folder))
+        self._code = ModelCode(Path(folder), builder)
         return self._code.batch_size_rules()
 
     def load(self, **fields: Any) -> Reply:

@@ -16,15 +16,15 @@ _RULES = ("DEFAULT_TRAIN_BSIZE", "DEFAULT_EVAL_BSIZE", "ALLOW_CUSTOMIZE_BSIZE")
 
 
 class ModelCode:
-    def __init__(self, folder: Path) -> None:
-        self._file = folder / "model.py"
+    def __init__(self, folder: Path, builder: str) -> None:
+        self._file = folder / builder
         if not self._file.is_file():
-            raise Verdict(f"{folder.name} has no model.py")
+            raise Verdict(f"{folder.name} has no {builder}")
         # As when it is run as a script: its own files come first, then its zoo's shared ones.
         os.chdir(folder)
         sys.path[:0] = [str(folder), str(folder.parent)]
         spec = importlib.util.spec_from_file_location(
-            _PRIVATE_NAME, self._file, submodule_search_locations=[str(folder)]
+            _PRIVATE_NAME, self._file, submodule_search_locations=[str(self._file.parent)]
         )
         assert spec is not None
         assert spec.loader is not None
@@ -47,5 +47,5 @@ class ModelCode:
     def required_hook(self, name: str, spec: Spec) -> Callable[..., Any]:
         hook = self.hook(name, spec)
         if hook is None:
-            raise Verdict(f"model.py defines no function {name}()")
+            raise Verdict(f"{self._file.name} defines no function {name}()")
         return hook

@@ -1,9 +1,9 @@
 """The costs that a machine pays once, and that therefore belong in no model's cold start."""
 
 import importlib
-import importlib.util
 import platform
 import time
+from contextlib import suppress
 
 from .wire import Reply, describe_error
 
@@ -13,6 +13,17 @@ _COMPILER_MODULES = (
     "torch._inductor.compile_fx",
     "torch._inductor.codegen.cpp",
     "torch._inductor.fx_passes.mkldnn_fusion",
+    "torch._inductor.fx_passes.fuse_attention",
+    "torch._inductor.fx_passes.pad_mm",
+    "torch._inductor.choices",
+    "sympy.physics.units",
+    "sympy.tensor.tensor",
+)
+# These import code generators, or hash the installed torch and triton, and remember the result.
+_COMPILER_SETUP = (
+    ("torch._inductor.codegen.common", "init_backend_registration"),
+    ("torch._inductor.codecache", "torch_key"),
+    ("torch._inductor.runtime.triton_compat", "triton_key"),
 )
 _EMPTY_KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float* x) {}'
 
@@ -24,10 +35,9 @@ def warm(dynamo: bool, inductor: bool) -> Reply:
     importlib.import_module(".commands", __package__)
     if dynamo or inductor:
         importlib.import_module("torch._dynamo")
-    for name in _COMPILER_MODULES if inductor else ():
-        # These are private, so other releases of torch may lack some.
-        if importlib.util.find_spec(name):
-            importlib.import_module(name)
+        torch.compiler.list_backends()
+    if inductor:
+        _import_compiler()
     return {
         "import_s": time.perf_counter() - started,
         "torch_version": torch.__version__,
@@ -36,6 +46,16 @@ def warm(dynamo: bool, inductor: bool) -> Reply:
         "libc": platform.libc_ver()[0],
         **(_prepare_toolchain() if inductor else {}),
     }
+
+
+def _import_compiler() -> None:
+    # All of it is private, and what another build of torch lacks, its cases do not need.
+    for name in _COMPILER_MODULES:
+        with suppress(ImportError):
+            importlib.import_module(name)
+    for name, function in _COMPILER_SETUP:
+        with suppress(ImportError, AttributeError, RuntimeError):
+            getattr(importlib.import_module(name), function)()
 
 
 def _prepare_toolchain() -> Reply:

@@ -42,6 +42,6 @@ def query(results: Results, sql: str) -> pa.Table:
             statements = database.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise UserError("query is read-only: give exactly one SELECT statement")
-            return database.execute(sql).to_arrow_table()
+            return database.sql(sql).to_arrow_table()
         except (duckdb.Error, OSError) as error:
             raise UserError(str(error)) from error

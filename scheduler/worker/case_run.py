@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from model_zoo.extras import how_to_install
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.endings import CaseEnded
 from scheduler.worker.attempt import Attempt
@@ -67,8 +68,10 @@ class CaseRun:
             Performance(process, self.attempt, self.brief.method, self.monitor).measure()
 
     def _describe(self, process: CaseProcess) -> dict[str, Any]:
-        requires = self.job.model.metadata.requires
-        return process.call("describe", folder=str(self.folder), requires=requires)
+        metadata = self.job.model.metadata
+        if missing := process.call("missing_packages", names=metadata.requires)["names"]:
+            raise CaseEnded("skipped", how_to_install(missing))
+        return process.call("describe", folder=str(self.folder), builder=metadata.builder)
 
     def _decide_batch_size(self, declared: dict[str, Any]) -> None:
         in_code = check_data(declared, BatchSizeRules, "model.py")

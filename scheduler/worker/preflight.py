@@ -30,7 +30,7 @@ class Preflight:
         for requested in dict.fromkeys(setting.device for setting in self._brief.settings):
             self.devices[requested] = self._probe(requested)
         for backend, job in self._brief.examples.items():
-            self._check_backend(backend, folder_of(job))
+            self._check_backend(backend, folder_of(job), job.model.metadata.builder)
         for setting in self._brief.settings:
             self._warn_if_emulated(setting)
             if setting.backend in INDUCTOR_BACKENDS and self._key(setting) not in self._toolchain_s:
@@ -71,7 +71,7 @@ class Preflight:
             self._notice(f"torch can use no GPU on {self._seat.node}, so its workers time the CPU")
         return facts | {"name": facts["name"] or machine.cpu_name()}
 
-    def _check_backend(self, backend: str, folder: Path) -> None:
+    def _check_backend(self, backend: str, folder: Path, builder: str) -> None:
         if backend in ("eager", *INDUCTOR_BACKENDS):
             return
         # A model that cannot be imported will get a row that says so.
@@ -80,7 +80,7 @@ class Preflight:
             self._parents.process(self._variants, Watch(_PROBE_TIMEOUT_S)) as p,
         ):
             if backend not in p.call("backends")["names"]:
-                p.call("describe", folder=str(folder), requires=[])
+                p.call("describe", folder=str(folder), builder=builder)
                 if backend not in (known := p.call("backends")["names"]):
                     hint = did_you_mean(backend, known) or f"; there are {', '.join(known)}"
                     raise UserError(f"no backend is called '{backend}'{hint}")

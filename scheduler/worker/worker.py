@@ -68,7 +68,7 @@ class Worker:
             }
             folder, threads = self._folder_of(job), self._seat.threads
             try:
-                attempt.columns["model_source"] = _source_of(folder)
+                attempt.columns["model_source"] = _source_of(folder, job)
                 CaseRun(
                     job, folder, device, threads, self._brief, self._parents, attempt, monitor
                 ).run()
@@ -122,8 +122,8 @@ class Worker:
         }
 
 
-def _source_of(folder: Path) -> str:
+def _source_of(folder: Path, job: Job) -> str:
     try:
-        return zoo_transfer.source_digest(folder)
+        return zoo_transfer.source_digest(folder, job.model.metadata)
     except OSError as error:
         raise CaseEnded("failed", f"the model's folder cannot be read: {error}") from error

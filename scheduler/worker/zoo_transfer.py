@@ -1,13 +1,14 @@
 """Carries a user's zoo to nodes that share no disk with the driver, and identifies its code."""
 
-import hashlib
 import io
 import tarfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from model_zoo.discovery import is_model_folder
+from schemas.base import digest
 from schemas.errors import UserError
+from schemas.metadata import Metadata
 
 MAX_BYTES = 512 << 20
 
@@ -38,14 +39,15 @@ def unpack(content: bytes, empty_folder: Path) -> Path:
     return next(empty_folder.iterdir(), empty_folder)
 
 
-def source_digest(folder: Path) -> str:
-    """Changes when the model's code does, so an edited model is not compared with its past."""
-    digest = hashlib.sha256()
-    for file in _files(folder):
-        if file.suffix == ".py":
-            code = file.read_bytes().replace(b"\r\n", b"\n")
-            digest.update(f"{file.relative_to(folder)}:{len(code)}:".encode() + code)
-    return digest.hexdigest()[:16]
+def source_digest(folder: Path, metadata: Metadata) -> str:
+    """Changes when the model does, so that an edited model is not compared with its past."""
+    files = {folder / metadata.builder, *(f for f in _files(folder) if f.suffix == ".py")}
+    code = {
+        str(file.relative_to(folder)): file.read_text(encoding="latin-1")
+        for file in files
+        if file.is_file()
+    }
+    return digest([code, metadata.params], 16)
 
 
 def _files(

@@ -25,7 +25,8 @@ class Block(nn.Module):
         query, key, value = (p.unflatten(-1, (self.heads, -1)).transpose(1, 2) for p in parts)
         heads = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         stream = stream + self.merge(heads.transpose(1, 2).flatten(2))
-        return stream.add(self.mlp(stream))
+        output: torch.Tensor = stream + self.mlp(stream)
+        return output
 
 
 class Decoder(nn.Module):

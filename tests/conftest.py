@@ -1,0 +1,65 @@
+"""Shared fixtures. They import lazily, because the `gpu` tests run with only torch and pytest."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_locks(tmp_path_factory):
+    """Tests neither wait for real runs on this host nor join a cluster that the shell names."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BENCHFLEET_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
+
+
+@pytest.fixture
+def zoo(tmp_path):
+    from tests.support.zoos import Zoo
+
+    return Zoo(tmp_path / "zoo")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One Ray node on loopback, for every test that runs `benchfleet run`."""
+    from tests.support.clusters import LoopbackCluster
+
+    with LoopbackCluster() as started:
+        started.add_node(cpus=2)
+        yield started
+
+
+@pytest.fixture(scope="session")
+def plain_worker(tmp_path_factory):
+    """A worker without Ray, and without inductor's toolchain."""
+    from tests.support.workers import started_worker
+
+    with started_worker(tmp_path_factory.mktemp("plain"), backend="aot_eager") as worker:
+        yield worker
+
+
+@pytest.fixture(scope="session")
+def inductor_worker(tmp_path_factory):
+    """Preparing the toolchain takes half a minute, so one worker serves every inductor test."""
+    from tests.support.workers import started_worker
+
+    folder = tmp_path_factory.mktemp("inductor")
+    user_caches = {
+        name: str(folder / "user-caches")
+        for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+    }
+    with started_worker(folder, backend="inductor", environment=user_caches) as worker:
+        yield worker
+
+
+@pytest.fixture
+def real_files():
+    """Upstream's own files, which we do not ship. BENCHFLEET_REAL_FILES names their folder."""
+    folder = os.environ.get("BENCHFLEET_REAL_FILES")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("BENCHFLEET_REAL_FILES names no folder of upstream's files")
+    return Path(folder)

@@ -1,0 +1,55 @@
+"""A real worker with real case processes, without Ray in between."""
+
+import os
+from contextlib import contextmanager
+from dataclasses import replace
+
+from model_zoo.discovery import read_model
+from scheduler.worker import machine
+from scheduler.worker.messages import Brief, Job, Seat
+from scheduler.worker.worker import Worker
+from schemas.case import Case, Setting
+from schemas.row import Row
+from schemas.suite import Method
+from tests.support.zoos import Zoo
+
+QUICK = {"repeat": 3, "time_budget_s": 0.5}
+
+
+class Bench:
+    def __init__(self, worker, brief, zoo):
+        self.worker, self.brief, self.zoo = worker, brief, zoo
+        self.outcome = None
+
+    def run(self, name, method=None, brief=None, built_in=False, **setting):
+        """Measures a model of `self.zoo`, or a built-in one. `self.outcome` then has its log."""
+        model = read_model(name, None if built_in else str(self.zoo), warn=print)
+        case = Case(model=name, setting=Setting(**self.brief.settings[0].stated() | setting))
+        method = Method(**self.brief.method.stated() | (method or {}))
+        self.worker._brief = replace(self.brief, method=method, **brief or {})
+        self.outcome = self.worker.run(Job(case, model))
+        return Row(run_id="test", case_id=case.case_id, model=name, **self.outcome.columns)
+
+    def measure(self, forward="", init="", top="", bottom="", metadata=None, **options):
+        """Writes a new model, as `Zoo.add` does, and measures it."""
+        name = f"model_{len(list(self.zoo.path.iterdir()))}"
+        self.zoo.add(name, forward, init, top, bottom, metadata)
+        return self.run(name, **options)
+
+
+@contextmanager
+def started_worker(folder, backend="eager", method=None, environment=None, **setting):
+    zoo = Zoo(folder / "zoo")
+    brief = Brief(
+        settings=[Setting(backend=backend, device="cpu", **setting)],
+        method=Method(**QUICK | (method or {})),
+        timeout_s=300,
+        environment=dict(os.environ) | (environment or {}),
+        zoos={str(zoo): zoo.path},
+    )
+    worker = Worker()
+    try:
+        worker.start(Seat("here", [machine.usable_cpus()[:2]], threads=1), brief)
+        yield Bench(worker, brief, zoo)
+    finally:
+        worker.stop()

@@ -1,0 +1,52 @@
+"""Tiny models, written to disk as a user would write them."""
+
+from textwrap import dedent, indent
+
+TEMPLATE = """\
+import os, signal, subprocess, sys, time
+import torch
+
+{top}
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(8, 8)
+{init}
+
+    def forward(self, x):
+        y = self.layer(x)
+{forward}
+        return y
+
+def build():
+    return Model()
+
+def example_inputs(batch_size):
+    return (torch.randn(batch_size, 8),)
+
+{bottom}
+"""
+
+
+class Zoo:
+    def __init__(self, path):
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+
+    def __fspath__(self):
+        return str(self.path)
+
+    __str__ = __fspath__
+
+    def add(self, name, forward="", init="", top="", bottom="", metadata=None):
+        """One linear layer, with code added to `forward` (which has `x` and `y`) and elsewhere."""
+        folder = self.path / name
+        folder.mkdir(exist_ok=True)
+        bodies = {"forward": forward, "init": init}
+        parts = {key: indent(dedent(code), " " * 8) for key, code in bodies.items()}
+        source = TEMPLATE.format(top=dedent(top), bottom=dedent(bottom), **parts)
+        (folder / "model.py").write_text(source)
+        if metadata is not None:
+            (folder / "metadata.yaml").write_text(dedent(metadata))
+        return folder

@@ -1,12 +1,13 @@
 PYTHON ?= python3
+EXTRAS ?= dev
 BIN := .venv/bin
 
 .PHONY: install demo test lint
-install: .venv/installed
+install: .venv/installed-$(EXTRAS)
 
-.venv/installed: pyproject.toml
+.venv/installed-$(EXTRAS): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
 
 demo: install

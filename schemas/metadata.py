@@ -10,6 +10,7 @@ from schemas.device import Device, canonical_name
 
 # TorchBench's words for its tests, and ours. Its `example` test is the accuracy check.
 _TESTS = {"train": "training", "eval": "inference", "example": "accuracy"}
+_SECTIONS = ("devices", "not_implemented", "requires", "params")
 
 
 class DeviceSizes(Schema):
@@ -59,10 +60,11 @@ class BatchSizeRules(Schema):
 
     @model_validator(mode="before")
     @classmethod
-    def _accept_upper_case(cls, data: Any) -> Any:
+    def _accept_other_spellings(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        data = dict(data)
+        # A section whose entries are all commented out reads as null.
+        data = {k: v for k, v in data.items() if v is not None or k not in _SECTIONS}
         for key in ("default_train_bsize", "default_eval_bsize", "allow_customize_bsize"):
             if key.upper() in data:
                 if key in data:

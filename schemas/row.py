@@ -72,6 +72,7 @@ class Row(Schema):
     load_average: float | None = None
     available_memory_bytes: int | None = None
     platform: str | None = None
+    machine_noise: float | None = None
 
     # Start
     import_s: float | None = None

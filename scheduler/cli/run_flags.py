@@ -1,5 +1,6 @@
 """The flags that `run` and `plan` share. Upstream's spelling holds wherever it has the flag."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,8 +8,17 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+class NumberRange(click.FloatRange):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail("nan is not a number", param, ctx)
+        return number
+
+
 COUNT = click.IntRange(min=1, max=2**31)
-SECONDS = click.FloatRange(min=0, max=1e9, min_open=True)
+SECONDS = NumberRange(min=0, max=1e9, min_open=True)
 
 
 class CommaList(click.ParamType):  # type: ignore[type-arg]
@@ -92,7 +102,7 @@ _METHOD = [
     click.option("-t", "--threads", type=COUNT, metavar="N",
                  help="For each worker.  [default: one for each of its cores]"),
     click.option("-n", "--repeat", type=COUNT, metavar="N", help="Time exactly N steps a side."),
-    click.option("--target-interval", type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    click.option("--target-interval", type=NumberRange(0, 1, min_open=True, max_open=True),
                  metavar="SHARE", help="Stop when the speedup is this sure.  [default: 0.02]"),
     click.option("--time-budget", type=SECONDS, metavar="SECONDS",
                  help="Or stop after timing this long.  [default: 10]"),
@@ -115,7 +125,7 @@ _WHERE = [
     click.option("--device-name", metavar="NAME", help="Use only cards of this type."),
     click.option("--address", metavar="HOST:PORT",
                  help="Attach to this Ray cluster; or auto, or local.  [default: RAY_ADDRESS]"),
-    click.option("--wait-for-workers", type=click.FloatRange(0, 1e9), metavar="SECONDS",
+    click.option("--wait-for-workers", type=NumberRange(0, 1e9), metavar="SECONDS",
                  help="For nodes to come.  [default: 600 if the cluster can grow, else 0]"),
     _switch("--no-steal", "Keep idle workers from taking other partitions' models."),
     click.option("--timeout", type=SECONDS, metavar="SECONDS", help="Per case.  [default: 1800]"),

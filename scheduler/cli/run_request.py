@@ -27,9 +27,6 @@ def plan_source(flags: Flags) -> PlanSource:
         if _request(flags, {}) != Request(partition_id=flags["partition_id"]) or flags["history"]:
             raise UserError("--plan is run as it is: drop the flags that select, set or split")
         return FromFile(flags["plan"], flags["total_partitions"])
-    if flags["partition_id"] is not None and flags["total_partitions"] is None:
-        # Each shard could otherwise cut the list differently, by its own number of workers.
-        raise UserError("--partition-id needs --total-partitions (or --plan)")
     request = _request(flags, variants_in(os.environ))
     return FromRequest(request, flags["total_partitions"], flags["history"], warn)
 

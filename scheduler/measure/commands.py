@@ -13,7 +13,7 @@ from . import accuracy, backends, compile_counters, devices
 from .closeness import Mismatch, check_close
 from .model_code import ModelCode
 from .spec import Spec
-from .subject import Subject, seed_everything
+from .subject import Subject, has_batch_size, seed_everything
 from .tensors import named_tensors
 from .timing import time_steps
 from .wire import Reply, Verdict
@@ -51,10 +51,10 @@ class Commands:
         if spec.kind == "performance":
             self._workload = workload_for(self.subject)
         self._device.synchronize()
-        return {
-            "load_s": time.perf_counter() - started,
-            "input_shapes": [list(tensor.shape) for tensor in self.subject.inputs],
-        }
+        load_s = time.perf_counter() - started
+        shapes = [list(tensor.shape) for tensor in self.subject.inputs]
+        batched = has_batch_size(shapes, self._code, spec)
+        return {"load_s": load_s, "unbatched_shapes": None if batched else shapes}
 
     def load_calibration(self, **fields: Any) -> Reply:
         """Loads a small fixed workload, for preparing a toolchain or measuring noise."""

@@ -108,6 +108,22 @@ class Subject:
         return getattr(torch, self.spec.amp_dtype) not in watch.seen
 
 
+def has_batch_size(shapes: list[list[int]], code: ModelCode, spec: Spec) -> bool:
+    """Whether inputs of these shapes hold a batch of the size that was asked for."""
+    size = spec.batch_size
+    if any(shape[:1] == [size] for shape in shapes):
+        return True
+    # It may be a later dimension, or the length of a list. Or chance: ask for another and see.
+    if not any(size in shape for shape in shapes) and len(shapes) % size:
+        return False
+    try:
+        larger = tensors_in(code.required_hook("example_inputs", spec)(size + 1))
+    except Exception:
+        # It minds which size it is given.
+        return True
+    return [list(tensor.shape) for tensor in larger] != shapes
+
+
 class _DtypeWatch(TorchDispatchMode):
     supports_higher_order_operators = True
 

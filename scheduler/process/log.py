@@ -1,9 +1,16 @@
 """A case's output, of which the start and the end are kept however much there is."""
 
+import re
+
 HEAD_BYTES = 64 << 10
 TAIL_BYTES = 192 << 10
 _EXCERPT_LINES = 12
 _EXCERPT_BYTES = 1500
+# A traceback's frames in our code and in torch's would crowd out the model's own.
+_PLUMBING = re.compile(
+    r'^(  File "(<frozen |[^"\n]*/(scheduler/measure|torch)/).*\n(    .*\n)*|Extension modules:.*)',
+    re.MULTILINE,
+)
 
 
 class Log:
@@ -25,8 +32,6 @@ class Log:
 
     def tail(self) -> str:
         """Short enough for a row's reason."""
-        lines = self._kept[-16 * _EXCERPT_BYTES :].decode(errors="replace").splitlines()
-        # After a fatal signal, Python ends with our own frames and a list of extension modules.
-        noise = ("scheduler/measure/", "Extension modules:")
-        telling = [line for line in lines if line.strip() and not any(n in line for n in noise)]
-        return "\n".join(telling[-_EXCERPT_LINES:])[-_EXCERPT_BYTES:]
+        text = _PLUMBING.sub("", self._kept[-TAIL_BYTES // 4 :].decode(errors="replace"))
+        lines = [line for line in text.splitlines() if line.strip()]
+        return "\n".join(lines[-_EXCERPT_LINES:])[-_EXCERPT_BYTES:]

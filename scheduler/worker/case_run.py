@@ -61,7 +61,11 @@ class CaseRun:
         self.attempt.enter("load")
         loaded = process.call("load", **self._spec())
         self.attempt.columns["load_s"] = loaded["load_s"]
-        self._check_inputs(loaded["input_shapes"])
+        if loaded["unbatched_shapes"] is not None:
+            self.attempt.suspect.append(
+                f"the inputs do not have batch size {self.attempt.columns['batch_size']}: "
+                f"their shapes are {loaded['unbatched_shapes'][:4]}"
+            )
         if self.job.case.setting.kind == "accuracy":
             self._check_accuracy(process)
         else:
@@ -98,18 +102,6 @@ class CaseRun:
             "cudnn_benchmark": getattr(metadata, f"{prefix}_benchmark"),
             "cudnn_deterministic": getattr(metadata, f"{prefix}_deterministic"),
         }
-
-    def _check_inputs(self, shapes: list[list[int]]) -> None:
-        size = self.attempt.columns["batch_size"]
-        # The batch leads, or follows a sequence's steps, or is a list with a tensor for each item.
-        batched = any(
-            shape[:1] == [size] or (shape[1:2] == [size] and len(shape) > 2) for shape in shapes
-        )
-        listed = len(shapes) == size > 1
-        if not (batched or listed):
-            self.attempt.suspect.append(
-                f"the inputs do not have batch size {size}: their shapes are {shapes[:4]}"
-            )
 
     def _check_accuracy(self, process: CaseProcess) -> None:
         self.attempt.enter("accuracy")

@@ -4,7 +4,6 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median, pstdev
 from typing import Any, Literal
 
 from scheduler.process.case_process import CaseProcess, Watch
@@ -12,8 +11,8 @@ from scheduler.process.channel import Message
 from scheduler.process.endings import CaseEnded, InfrastructureFault
 from scheduler.worker import machine
 from scheduler.worker.messages import Brief, Seat
+from scheduler.worker.noise import measure_noise
 from scheduler.worker.parents import Parents
-from scheduler.worker.steady_state import steps_per_block
 from schemas.case import Setting
 from schemas.suite import Method
 
@@ -39,7 +38,8 @@ def examine(python: str | None) -> list[Finding]:
     parents = Parents(brief, Seat("here", [cpus], threads=1, gpu=True), cpus, dict(os.environ))
     try:
         with parents.process({}, Watch(timeout_s=300)) as process:
-            return _torch_findings(process) + of_machine + [_noise(measure_noise(process))]
+            noise = _noise(measure_noise(process, _NOISE_BLOCKS))
+            return [*_torch_findings(process), *of_machine, noise]
     except (CaseEnded, InfrastructureFault) as error:
         return [
             Finding("torch", "fault", str(error), "install torch in that environment"),
@@ -47,18 +47,6 @@ def examine(python: str | None) -> list[Finding]:
         ]
     finally:
         parents.close()
-
-
-def measure_noise(process: CaseProcess) -> float:
-    """The relative spread of a fixed one-thread workload's time, from block to block."""
-    process.call("load_calibration", backend="eager")
-
-    def block(steps: int) -> float:
-        return float(median(process.call("time_block", side="eager", steps=steps)["samples_ms"]))
-
-    steps = steps_per_block(block(20))
-    levels = [block(steps) for _ in range(_NOISE_BLOCKS)]
-    return pstdev(levels) / median(levels)
 
 
 def machine_findings(state: dict[str, Any], cpus: int) -> list[Finding]:

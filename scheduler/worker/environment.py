@@ -44,9 +44,6 @@ def case_environment(
         if not (name.startswith("RAY_") or is_compiler_variable(name))
         and name not in _OTHER_CACHE_SWITCHES
     }
-    if "PYTHONPATH" in environment:
-        entries = environment["PYTHONPATH"].split(os.pathsep)
-        environment["PYTHONPATH"] = os.pathsep.join(e for e in entries if "/ray/" not in f"{e}/")
     if gpu:
         visibility = {name: os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ}
     else:

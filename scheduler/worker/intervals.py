@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
+_FEWEST_ROUNDS = 3
 _RESAMPLES = 400
 _TREND_PARTS = 5
 _TREND_SIZE = 0.25
@@ -18,7 +19,7 @@ def ratio_half_width(top: Sequence[float], bottom: Sequence[float]) -> float | N
     A bootstrap gives the standard error, and Student's t widens it when rounds are few.
     """
     rounds = len(top)
-    if rounds < 2:
+    if rounds < _FEWEST_ROUNDS:
         return None
     picks = np.random.default_rng(0).integers(rounds, size=(_RESAMPLES, rounds))
     top_medians, bottom_medians = (np.median(np.asarray(v)[picks], axis=1) for v in (top, bottom))

@@ -13,6 +13,7 @@ from scheduler.process.interpreter import Interpreter, Launch
 from scheduler.process.scratch import Scratch
 from scheduler.worker.environment import case_environment
 from scheduler.worker.messages import Brief, Seat
+from schemas.case import Setting
 from schemas.errors import UserError
 
 INDUCTOR_BACKENDS = {"inductor", "aot_inductor"}
@@ -46,11 +47,7 @@ class Parents:
                 self._python,
                 self.environment(variants),
                 self._cores,
-                # Optimizers and deterministic mode import dynamo too.
-                dynamo=any(
-                    (s.backend, s.mode, s.kind) != ("eager", "inference", "performance")
-                    for s in settings
-                ),
+                dynamo=any(map(_imports_dynamo, settings)),
                 inductor=any(s.backend in INDUCTOR_BACKENDS for s in settings),
             )
             self._parents[key] = Interpreter(launch, self.scratch)
@@ -93,6 +90,12 @@ class Parents:
         for parent in self._parents.values():
             parent.close()
         self.scratch.close()
+
+
+def _imports_dynamo(setting: Setting) -> bool:
+    """Optimizers, deterministic mode and dispatch modes all do, even under eager."""
+    plain = (setting.backend, setting.mode, setting.kind) == ("eager", "inference", "performance")
+    return not plain or setting.precision == "amp" or setting.deterministic
 
 
 def _find_python(requested: str | None, search_path: str | None) -> str:

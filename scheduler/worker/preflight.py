@@ -9,12 +9,14 @@ from scheduler.process.channel import Message
 from scheduler.process.endings import CaseEnded
 from scheduler.worker import gpu_monitor, machine
 from scheduler.worker.messages import DEFAULT_TIMEOUT_S, Brief, Job, Seat
+from scheduler.worker.noise import measure_noise
 from scheduler.worker.parents import INDUCTOR_BACKENDS, Parents, Variants
 from schemas.base import DeviceType
 from schemas.case import Setting
 from schemas.errors import UserError, did_you_mean
 
 _PROBE_TIMEOUT_S = 120
+_NOISE_BLOCKS = 30
 
 
 class Preflight:
@@ -51,14 +53,12 @@ class Preflight:
     def _key(self, setting: Setting) -> tuple[str, ...]:
         return setting.backend, str(setting.device), str(sorted(setting.env.items()))
 
-    def _ask(self, command: str, **arguments: object) -> Message:
-        with self._parents.process(self._variants, Watch(_PROBE_TIMEOUT_S)) as process:
-            return process.call(command, **arguments)
-
     def _probe(self, requested: DeviceType | None) -> Message:
         device = requested or (None if self._seat.gpu else "cpu")
         try:
-            facts = self._ask("probe", device=device)
+            with self._parents.process(self._variants, Watch(_PROBE_TIMEOUT_S)) as process:
+                facts = process.call("probe", device=device)
+                facts["noise"] = measure_noise(process, _NOISE_BLOCKS, facts["type"])
         except CaseEnded as failure:
             if not self._parents.fork:
                 raise UserError(f"{self._seat.node}: {failure}") from None

@@ -64,6 +64,7 @@ class Worker:
                 "device": device.type,
                 "device_name": device.name,
                 "device_uuid": facts["uuid"],
+                "machine_noise": facts["noise"],
                 "toolchain_s": self._preflight.toolchain_s(setting),
             }
             folder, threads = self._folder_of(job), self._seat.threads

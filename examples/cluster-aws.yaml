@@ -1,0 +1,45 @@
+# GPU nodes on AWS that come when a run asks for them, and go when idle.
+# NOT RUN: this file is checked against Ray's schema, but has never started a cluster.
+#
+# From the project's root, after setting an image with NVIDIA drivers, Python 3.11, make and g++:
+#
+#     ray up examples/cluster-aws.yaml
+#     ray submit examples/cluster-aws.yaml run_suite.py -- --suite torch-only --device cuda --workers 4
+#     ray down examples/cluster-aws.yaml
+cluster_name: benchfleet
+max_workers: 4
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-east-1
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    # No cores are offered, so nothing is timed beside the driver.
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: m6i.xlarge
+      ImageId: &image ami-REPLACE
+      BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
+  gpu:
+    min_workers: 0
+    max_workers: 4
+    resources: {CPU: 16, GPU: 1}
+    node_config:
+      InstanceType: g5.4xlarge
+      ImageId: *image
+      BlockDeviceMappings: *disk
+
+file_mounts:
+  ~/benchfleet: .
+rsync_exclude: [.git, .venv, .tools, results, __pycache__, ".*_cache"]
+
+setup_commands:
+  - sh ~/benchfleet/scripts/install-node.sh
+head_setup_commands:
+  - python -m pip install boto3

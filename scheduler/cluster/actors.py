@@ -109,7 +109,6 @@ class Actors:
 def _cause(error: BaseException) -> str:
     if isinstance(error, ray.exceptions.RayTaskError):
         return str(error.cause) or repr(error.cause)
-    text = str(error).lower()
-    if isinstance(error, ray.exceptions.RayActorError) and "node" not in text.partition("ip:")[2]:
-        return "its actor died"
-    return f"its actor or node was lost: {str(error).strip().splitlines()[-1][:300]}"
+    # Only the last line of Ray's message is about this death; the rest is general advice.
+    node_died = "node" in str(error).strip().splitlines()[-1].partition(".")[0]
+    return "its node died" if node_died else "its actor died"

@@ -43,6 +43,7 @@ class Fleet:
         self._nodes, self._demand, self._wait_s = nodes, demand, wait_s
         self._notice, self._interrupted = notice, interrupted
         self._members: dict[str, _Member] = {}
+        self._spare: list[Placement] = []
         self._hired = self._limit = 0
         self._device_name: str | None = None
         self._looked_at = self._last_staffed_at = time.monotonic()
@@ -117,7 +118,7 @@ class Fleet:
             case Placed(worker):
                 self._members[worker].placed = True
             case Ready(worker, introduction):
-                if objection := self._objection_to(introduction):
+                if objection := self._objection_to(self._members[worker], introduction):
                     self.retire(worker, objection)
                     return None
                 self._members[worker].introduction = introduction
@@ -141,6 +142,8 @@ class Fleet:
             self._fill_seats()
             if self._members or self._device_name:
                 self._notice(f"worker {worker} is retired: {cause}")
+            if self._device_name and self._wait_s and not self._members:
+                self._notice(f"no worker is left; waiting up to {self._wait_s:g} s for a node")
 
     def close(self) -> None:
         if self._actors:
@@ -154,9 +157,13 @@ class Fleet:
     def _out_of_patience(self) -> bool:
         return time.monotonic() - self._last_staffed_at >= self._wait_s
 
-    def _objection_to(self, introduction: Introduction) -> str | None:
+    def _objection_to(self, member: _Member, introduction: Introduction) -> str | None:
         name, wanted = introduction.device_name, self._demand.device_name
-        if wanted and not names_card(wanted, name):
+        # A worker that holds a card but times the CPU knows the card only by Ray's name for it.
+        matched_by_ray = (
+            member.seat.gpu and member.node.card and introduction.place["device"] == "cpu"
+        )
+        if wanted and not (matched_by_ray or names_card(wanted, name)):
             return f"--device-name '{wanted}' was asked for, but the worker has {name}"
         if self._device_name not in (None, name):
             return f"it has {name}, and this run is on {self._device_name}"

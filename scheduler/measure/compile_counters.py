@@ -17,7 +17,7 @@ def compilations() -> int:
 
 def last_recompile_reason() -> str:
     failures = [failure for found in _utils().guard_failures.values() for failure in found]
-    return failures[-1].reason.partition("\n")[0][:200] if failures else "new code was reached"
+    return failures[-1].partition("\n")[0][:200] if failures else "new code was reached"
 
 
 def graph_counts() -> Reply:

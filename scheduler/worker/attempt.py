@@ -10,6 +10,7 @@ from scheduler.worker.outbox import Outbox
 from schemas.row import Status
 
 _REPORT_OUTPUT_EVERY_S = 1.0
+_CHUNKS_REPORTED_AT_ONCE = 20
 
 
 class Attempt:
@@ -22,6 +23,7 @@ class Attempt:
         self._case_id, self._outbox = case_id, outbox
         self._phase: str | None = None
         self._output_reported_at = 0.0
+        self._chunks = 0
 
     def enter(self, phase: str) -> None:
         self._phase = phase
@@ -47,6 +49,9 @@ class Attempt:
         self._outbox.report(Update(self._case_id, self._phase, self.watch.log.tail()))
 
     def _report_output(self) -> None:
-        if time.monotonic() - self._output_reported_at > _REPORT_OUTPUT_EVERY_S:
+        # At once for the first few chunks, which may be a model's last words; then at a pace.
+        self._chunks += 1
+        due = time.monotonic() - self._output_reported_at > _REPORT_OUTPUT_EVERY_S
+        if due or self._chunks <= _CHUNKS_REPORTED_AT_ONCE:
             self._output_reported_at = time.monotonic()
             self._report()

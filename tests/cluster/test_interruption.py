@@ -11,17 +11,6 @@ from tests.support.clusters import processes_using
 from tests.support.commands import QUICK, cli, finish, query, start_run, wait_until
 from tests.support.tools import in_namespaces
 
-KILL_THE_ACTOR = """
-import psutil
-print("about to kill the actor", flush=True)
-time.sleep(1.5)
-for process in psutil.process_iter(["cmdline", "environ"]):
-    is_actor = " ".join(process.info["cmdline"] or []).startswith("ray::WorkerActor")
-    if is_actor and os.environ["TMPDIR"].startswith(process.info["environ"]["TMPDIR"] + "/"):
-        process.kill()
-time.sleep(600)
-"""
-
 
 @pytest.fixture
 def stalling(zoo, tmp_path):
@@ -50,13 +39,21 @@ def is_clean(folder):
 def test_a_killed_actor_is_replaced_and_its_case_retried_a_bounded_number_of_times(
     cluster, zoo, tmp_path
 ):
-    zoo.add("killer", top=KILL_THE_ACTOR)
+    marker = tmp_path / "importing"
+    # The pause lets its words reach the driver.
+    hang = f"print('last words'); time.sleep(1); open('{marker}', 'w'); time.sleep(600)"
+    zoo.add("jinxed", top=hang)
     zoo.add("next")
-    done = cluster.run("--zoo", zoo, *QUICK, cwd=tmp_path)
-    assert done.returncode == 1
-    assert statuses(tmp_path / "results") == [("killer", "crashed", 3), ("next", "ok", 1)]
+    driver = cluster.start_run("--zoo", zoo, *QUICK, cwd=tmp_path)
+    for _ in range(3):
+        wait_until(marker.exists)
+        marker.unlink()
+        (actor,) = cluster.actors()
+        actor.kill()
+    assert finish(driver).returncode == 1
+    assert statuses(tmp_path / "results") == [("jinxed", "crashed", 3), ("next", "ok", 1)]
     reason = query(tmp_path / "results")[0]["reason"]
-    assert reason == "worker w0 was lost: its actor died (during import)\nabout to kill the actor"
+    assert reason == "worker w0 was lost: its actor died (during import)\nlast words"
     assert pyarrow.dataset.dataset(tmp_path / "results").count_rows() == 2
     assert is_clean(cluster.tmp)
 

@@ -69,7 +69,7 @@ def test_nodes_are_used_as_they_come_and_a_lost_one_costs_no_row(fleet, zoo, tmp
         tmp_path / "results", "select * from attempts order by model, attempt"
     )
     assert [row["status"] for row in (lost, again, other)] == ["crashed", "ok", "ok"]
-    assert lost["reason"].endswith("(during load)\nstuck on the first node")
+    assert lost["reason"].endswith("died (during load)\nstuck on the first node")
     assert lost["node"] != again["node"] == other["node"]
     assert (processes_using(fleet.tmp), list(fleet.tmp.glob("b*"))) == ([], [])
 

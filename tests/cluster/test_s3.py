@@ -86,8 +86,9 @@ def test_eight_shards_that_start_in_the_same_instant_agree_on_the_run(bucket):
     assert len(query(f"{bucket}/race")) == 8
 
 
-def test_a_bucket_that_does_not_exist_is_refused_before_anything_runs(bucket, cluster, tmp_path):
-    done = cluster.run("--results", "s3://absent/results", cwd=tmp_path)
+def test_wrong_credentials_are_refused_before_anything_runs(bucket, cluster, tmp_path):
+    wrong = {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    done = cluster.run(*QUICK, "--results", f"{bucket}/denied", cwd=tmp_path, environment=wrong)
     assert done.returncode == 2
-    assert "s3://absent" in done.stderr
+    assert "s3://bench/denied" in done.stderr
     assert "attaching" not in done.stderr

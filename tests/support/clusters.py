@@ -15,6 +15,7 @@ from scheduler.process.scratch import Scratch
 from tests.support.commands import finish, start_run, wait_until
 
 RAY = str(Path(sys.executable).with_name("ray"))
+STORE_BYTES = 100_000_000
 
 
 def free_port():
@@ -52,22 +53,7 @@ class LoopbackCluster:
 
     def add_node(self, cpus, gpus=0, card=None, environment=None):
         resources = {"TPU": 0} | ({f"accelerator_type:{card}": 1} if card else {})
-        if self._nodes:
-            role = [f"--address={self.address}"]
-        else:
-            role = [
-                "--head",
-                f"--port={self._port}",
-                f"--include-dashboard={bool(self.dashboard_port)}",
-            ]
-            role += [f"--dashboard-port={self.dashboard_port}"] if self.dashboard_port else []
-            role += [f"--ray-client-server-port={free_port()}"]
-        command = [
-            *(RAY, "start", "--block", *role, "--node-ip-address=127.0.0.1"),
-            *(f"--num-cpus={cpus}", f"--num-gpus={gpus}", f"--resources={json.dumps(resources)}"),
-            *("--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"),
-            f"--dashboard-agent-listen-port={free_port()}",
-        ]
+        command = (self._join if self._nodes else self._found)(cpus, gpus, resources)
         log = self.home / f"node-{len(self._nodes)}.log"
         variables = os.environ | self.environment | {"PYTHONUNBUFFERED": "1"} | (environment or {})
         del variables["RAY_ADDRESS"]
@@ -79,6 +65,37 @@ class LoopbackCluster:
         wait_until(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None)
         assert node.poll() is None, log.read_text()
         return node
+
+    def _found(self, cpus, gpus, resources):
+        dashboard = [f"--dashboard-port={self.dashboard_port}"] if self.dashboard_port else []
+        return [
+            *(RAY, "start", "--block", "--head", "--node-ip-address=127.0.0.1"),
+            *(f"--port={self._port}", f"--include-dashboard={bool(dashboard)}", *dashboard),
+            *(f"--num-cpus={cpus}", f"--num-gpus={gpus}", f"--resources={json.dumps(resources)}"),
+            *(f"--object-store-memory={STORE_BYTES}", "--min-worker-port=0", "--max-worker-port=0"),
+            f"--ray-client-server-port={free_port()}",
+            f"--dashboard-agent-listen-port={free_port()}",
+        ]
+
+    def _join(self, cpus, gpus, resources):
+        parameters = {
+            "gcs_address": self.address,
+            "node_ip_address": "127.0.0.1",
+            "num_cpus": cpus,
+            "num_gpus": gpus,
+            "resources": resources,
+            "object_store_memory": STORE_BYTES,
+        }
+        return [sys.executable, Path(__file__).with_name("ray_node.py"), json.dumps(parameters)]
+
+    def actors(self):
+        """The processes of this cluster's workers."""
+        found = []
+        for node in self._nodes:
+            for process in psutil.Process(node.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    found += [process] * "".join(process.cmdline()).startswith("ray::WorkerActor")
+        return found
 
     def kill_node(self, node):
         if node.poll() is None:

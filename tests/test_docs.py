@@ -1,0 +1,33 @@
+"""The manual's examples, taken from the manual."""
+
+import re
+
+from schemas.metadata import Metadata
+from schemas.suite import Suite
+from schemas.validation import check_file
+from tests.support.commands import ROOT
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_ten_line_model_trains(plain_worker):
+    source = blocks("docs/models.md", "python")[0]
+    assert len(source.splitlines()) <= 10
+    (plain_worker.zoo.add("my_mlp") / "model.py").write_text(source)
+    row = plain_worker.run("my_mlp", mode="training")
+    assert (row.status, row.batch_size) == ("ok", 8), row.reason
+
+
+def test_the_metadata_and_suite_examples_are_valid(tmp_path):
+    metadata, suite = blocks("docs/models.md", "yaml")[:2]
+    for text, schema in ((metadata, Metadata), (suite, Suite)):
+        (tmp_path / "example.yaml").write_text(text)
+        assert check_file(tmp_path / "example.yaml", schema).problems == []
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"

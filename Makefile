@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint zoo
 install: .venv/installed
 
 .venv/installed: pyproject.toml
@@ -20,3 +20,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+zoo: install
+	$(BIN)/benchfleet run --suite nightly --accuracy --scale tiny --results results/zoo $(ARGS)

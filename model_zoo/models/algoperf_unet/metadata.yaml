@@ -1,0 +1,7 @@
+description: U-Net for MRI reconstruction (fastMRI)
+builder: ../_families/algoperf_unet.py
+default_train_bsize: 4
+default_eval_bsize: 4
+params:
+  full: {side: 320, width: 32, pools: 4}
+  tiny: {side: 16, width: 8, pools: 1}

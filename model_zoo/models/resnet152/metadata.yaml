@@ -1,0 +1,10 @@
+description: ResNet-152 image classifier
+builder: ../_families/torchvision_classifier.py
+requires: [torchvision]
+default_train_bsize: 32
+default_eval_bsize: 32
+devices:
+  NVIDIA A100-SXM4-40GB: {eval_batch_size: 64}
+params:
+  name: resnet152
+  tiny: {architecture: resnet, block: Bottleneck, width: 32, depth: 2}

@@ -1,0 +1,6 @@
+description: Mask R-CNN with a ResNet-50 feature pyramid, on drawn scenes
+builder: ../_families/mask_rcnn.py
+requires: [torchvision]
+default_train_bsize: 1
+default_eval_bsize: 1
+allow_customize_bsize: false

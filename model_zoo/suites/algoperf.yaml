@@ -1,0 +1,4 @@
+description: Training steps of the eight kinds of workload in MLCommons AlgoPerf
+models: [algoperf_*]
+settings:
+  mode: training

@@ -2,7 +2,7 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint zoo
 install: .venv/installed-$(EXTRAS)
 
 .venv/installed-$(EXTRAS): pyproject.toml
@@ -21,3 +21,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+zoo: install
+	$(BIN)/benchfleet run --suite nightly --accuracy --scale tiny --results results/zoo $(ARGS)

@@ -41,4 +41,7 @@ def to_table(rows: list[Row]) -> pa.Table:
 
 
 def to_rows(table: pa.Table) -> list[Row]:
-    return [Row(**record) for record in table.to_pylist(maps_as_pydicts="strict")]
+    # Most columns are empty, and converting them would take most of the time.
+    filled = [name for name in table.column_names if table[name].null_count < len(table)]
+    records = table.select(filled).to_pylist(maps_as_pydicts="strict")
+    return [Row(**{"finished_at": None} | record) for record in records]

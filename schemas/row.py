@@ -72,6 +72,7 @@ class Row(Schema):
     load_average: float | None = None
     available_memory_bytes: int | None = None
     platform: str | None = None
+    machine_noise: float | None = None
 
     # Start
     import_s: float | None = None
@@ -129,6 +130,12 @@ class Row(Schema):
     gpu_energy_per_step_j: float | None = None
     gpu_throttle_reasons: list[str] | None = None
     gpu_other_processes: int | None = None
+
+    # Origin
+    suite: str | None = None
+    operator: str | None = None
+    harness: str | None = None
+    imported_from: str | None = None
 
     format_version: int = FORMAT_VERSION
 

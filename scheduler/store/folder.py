@@ -3,14 +3,21 @@
 import fcntl
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from pyarrow import fs
 
 from schemas.errors import IncompleteError, UserError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,11 @@ class Folder:
 
     @property
     def name(self) -> str:
-        return Path(self.path).resolve().name if self.is_local else self.path.rpartition("/")[2]
+        return self.real_path.rpartition("/")[2]
+
+    @property
+    def real_path(self) -> str:
+        return os.path.realpath(self.path) if self.is_local else self.path
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self.filesystem, f"{self.path}/{name}", f"{self.location}/{name}")
@@ -71,6 +82,27 @@ class Folder:
             if self.is_local:
                 Path(path).parent.mkdir(exist_ok=True)
             self.filesystem.move(f"{self.path}/{name}", path)
+
+    def delete(self, name: str) -> None:
+        with self._writing(name) as path, suppress(FileNotFoundError):
+            self.filesystem.delete_file(path)
+
+    def sync(self) -> None:
+        """Makes the names of the files written so far survive a power cut."""
+        if self.is_local:
+            with self._writing(""):
+                descriptor = os.open(self.path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """For work that reads this folder: on S3 it is mostly waiting, so it overlaps."""
+        if self.is_local:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(function, items))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -120,6 +152,8 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            partial.chmod(path.stat().st_mode)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,10 +1,10 @@
 """Joins the folders that the shards of one run wrote."""
 
-import pyarrow as pa
+import secrets
 
-from scheduler.store import parquet
+from scheduler.store import parquet, row_files
 from scheduler.store.results import Results
-from scheduler.store.run import INVOCATIONS, PLAN, Run, superseded_name
+from scheduler.store.run import INVOCATIONS, PLAN, Run
 from schemas.errors import UserError
 
 
@@ -18,7 +18,7 @@ def merge(sources: list[Run], results: Results) -> list[Run]:
             _copy(source, target)
             targets[target.run_id] = target
         for target in targets.values():
-            target.set_aside_superseded(case.case_id for case in target.plan.cases)
+            results.compact(target)
     return list(targets.values())
 
 
@@ -47,14 +47,20 @@ def _copy(source: Run, target: Run) -> None:
     for invocation in source.invocations():
         target.begin(source.plan, invocation)
     present = set(target.folder.files(recursive=True))
-    row_files = {*source.row_files(), *source.superseded_files()}
     for name in source.folder.files(recursive=True):
-        if name == PLAN or name.startswith(INVOCATIONS) or {name, superseded_name(name)} & present:
-            continue
-        if name in row_files:
-            table = parquet.read(source.folder, name)
-            run_ids = pa.repeat(target.run_id, len(table))
-            table = table.set_column(table.schema.get_field_index("run_id"), "run_id", run_ids)
-            target.folder.write(name, parquet.encode(table))
-        else:
+        holds_rows = name.endswith(".parquet") or name.startswith(row_files.SUPERSEDED)
+        if not (holds_rows or name == PLAN or name.startswith(INVOCATIONS) or name in present):
             target.folder.write(name, source.folder.read(name))
+    _copy_rows(source, target)
+
+
+def _copy_rows(source: Run, target: Run) -> None:
+    """By what each attempt is, since compaction changes the files that hold it."""
+    held = parquet.concatenate(row_files.read_sorted(target.folder)[1:])
+    known = set(row_files.identities(held))
+    _, last, earlier = row_files.read_sorted(source.folder)
+    name = f"merged-{secrets.token_hex(8)}.parquet"
+    for destination, table in {name: last, row_files.superseded_name(name): earlier}.items():
+        if len(lacking := row_files.without(table, known)):
+            content = parquet.encode(parquet.with_run_id(lacking, target.run_id))
+            target.folder.write(destination, content)

@@ -1,10 +1,13 @@
 """A results folder: runs side by side, and the rules by which an invocation joins one."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import count
+from itertools import compress, count
 
+from scheduler.store.compaction import compact, was_cut_short
 from scheduler.store.folder import Folder
+from scheduler.store.imported import ORIGIN, ImportedRun
 from scheduler.store.run import PLAN, Run
 from schemas.errors import IncompleteError, UserError, did_you_mean
 from schemas.plan import Plan
@@ -33,11 +36,29 @@ class Results:
 
     def runs(self) -> list[Run]:
         """Oldest first."""
-        if self.folder.exists(PLAN):
-            return [Run(self.folder)]
-        folders = (self.folder / name for name in self.folder.folders())
-        runs = [Run(folder) for folder in folders if folder.exists(PLAN)]
-        return sorted(runs, key=lambda run: (run.started_at(), run.run_id))
+        runs = self.runs_in_any_order()
+        positions = self.folder.map(lambda run: run.position(), runs)
+        return [runs[k] for k in sorted(range(len(runs)), key=positions.__getitem__)]
+
+    def runs_in_any_order(self) -> list[Run]:
+        """Quicker than `runs`, since it opens no file."""
+        if itself := _run_in(self.folder):
+            return [itself]
+        folders = [self.folder / name for name in self.folder.folders()]
+        return [run for run in self.folder.map(_run_in, folders) if run]
+
+    def refuse_single_run(self) -> None:
+        if _run_in(self.folder):
+            raise UserError(f"{self.folder.location} is one run: give the folder that holds it")
+
+    def compact(self, run: Run) -> None:
+        """Compacts `run`, and finishes any other compaction here that was cut short."""
+        compact(run.folder)
+        others = [other.folder for other in self.runs_in_any_order()]
+        for folder in compress(others, self.folder.map(was_cut_short, others)):
+            # Damage in another run is reported to whoever reads that run.
+            with suppress(UserError):
+                compact(folder)
 
     def run(self, run_id: str | None = None) -> Run:
         """The run of that id, or else the latest."""
@@ -58,13 +79,12 @@ class Results:
 
     def run_to_join(self, plan: Plan, partition_ids: Collection[int], run_id: str | None) -> Run:
         """The run, old or new, to which these partitions belong."""
-        if self.folder.exists(PLAN):
-            raise UserError(f"{self.folder.location} is one run: give the folder that holds it")
+        self.refuse_single_run()
         if run_id is not None:
-            run = Run(self.folder / check_run_id(run_id))
-            if run.folder.exists(PLAN):
+            folder = self.folder / check_run_id(run_id)
+            if run := _run_in(folder):
                 _refuse_changed_plan(run, plan)
-            return run
+            return Run(folder)
         if len(partition_ids) == len(plan.partitions):
             return Run(self.folder / new_stamp())
         return self._run_for_shard(plan, partition_ids)
@@ -87,8 +107,14 @@ class Results:
         )
 
     def _latest_of(self, plan: Plan) -> Run | None:
-        newest_first = reversed(self.runs())
+        newest_first = (run for run in reversed(self.runs()) if not isinstance(run, ImportedRun))
         return next((r for r in newest_first if r.plan.fingerprint == plan.fingerprint), None)
+
+
+def _run_in(folder: Folder) -> Run | None:
+    if folder.exists(PLAN):
+        return Run(folder)
+    return ImportedRun(folder) if folder.exists(ORIGIN) else None
 
 
 def _refuse_changed_plan(run: Run, plan: Plan) -> None:

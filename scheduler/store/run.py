@@ -4,17 +4,22 @@ Names that start with `_` are invisible to pyarrow and pandas, and only final ro
 `.parquet`, so a plain reader sees one row for each finished case and nothing else.
 """
 
+import json
 import re
 import secrets
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 
+import pyarrow as pa
 from pydantic import ValidationError
 
-from scheduler.store import parquet
+from scheduler.store import parquet, row_files
+from scheduler.store.compaction import compact
 from scheduler.store.folder import Folder
 from scheduler.store.plan_file import decode_plan, encode_plan
+from scheduler.store.row_files import superseded_name
 from schemas.arrow import to_rows, to_table
 from schemas.case import Case
 from schemas.errors import UserError
@@ -24,13 +29,16 @@ from schemas.run import Invocation
 
 PLAN = "_plan.json"
 INVOCATIONS = "_invocations"
-SUPERSEDED = "_superseded"
+UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
 class Run:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.run_id = folder.name
+
+    @cached_property
+    def run_id(self) -> str:
+        return self.folder.name
 
     @cached_property
     def plan(self) -> Plan:
@@ -46,29 +54,63 @@ class Run:
 
     def started_at(self) -> datetime:
         times = (invocation.started_at for invocation in self.invocations())
-        return min(times, default=datetime.min.replace(tzinfo=UTC))
+        return min(times, default=UNDATED)
+
+    def position(self) -> tuple[datetime, datetime, str]:
+        """Sorts runs from oldest to newest."""
+        started_at = self.started_at()
+        return started_at, started_at, self.run_id
 
     def started_partitions(self) -> set[int]:
         return {k for invocation in self.invocations() for k in invocation.partition_ids}
 
+    def planned_cases(self) -> tuple[Case, ...]:
+        return self.plan.cases
+
+    def planned_count(self) -> int:
+        """Without the checks that make a large plan slow to read."""
+        try:
+            return len(json.loads(self.folder.read(PLAN))["cases"])
+        except (ValueError, KeyError, TypeError):
+            return len(self.plan.cases)
+
     def row_files(self) -> list[str]:
-        return [name for name in self.folder.files() if name.endswith(".parquet")]
+        return row_files.final_names(self.folder)
 
     def superseded_files(self) -> list[str]:
-        return [f"{SUPERSEDED}/{name}" for name in (self.folder / SUPERSEDED).files()]
+        return row_files.superseded_names(self.folder)
+
+    def table(self, columns: Sequence[str] = ()) -> pa.Table:
+        """Each case's last attempt: all columns, or just these."""
+        wanted = columns and [*dict.fromkeys([*columns, *row_files.IDENTITY])]
+        files = row_files.read_final(self.folder, wanted)
+        table = parquet.concatenate(list(files.values()), wanted)
+        if len(files) > 1:
+            table = row_files.last_attempts(table)
+        return table.select(columns) if columns else table
 
     def rows(self) -> list[Row]:
         """Each case's last attempt."""
-        return list(_last_attempts(self._read(self.row_files())).values())
+        return to_rows(self.table())
 
     def attempts(self) -> list[tuple[str, Row]]:
         """Every attempt, with the file that holds it."""
-        return self._read(self.row_files() + self.superseded_files())
+        files = row_files.read_final(self.folder) | row_files.read_superseded(self.folder)
+        found: dict[object, tuple[str, Row]] = {}
+        for name, table in files.items():
+            for key, row in zip(row_files.identities(table), to_rows(table), strict=True):
+                found.setdefault(key, (name, row))
+        return list(found.values())
+
+    def log(self, row: Row) -> str:
+        if row.log_path is None or not self.folder.exists(row.log_path):
+            return ""
+        return self.folder.read(row.log_path).decode(errors="replace")
 
     def missing_cases(self, rows: Iterable[Row]) -> list[Case]:
         """The planned cases that have no row in `rows`, or only a `not_run` one."""
         done = {row.case_id for row in rows if row.status != "not_run"}
-        return [case for case in self.plan.cases if case.case_id not in done]
+        return [case for case in self.planned_cases() if case.case_id not in done]
 
     def begin(self, plan: Plan, invocation: Invocation) -> None:
         if not self.folder.exists(PLAN):
@@ -95,27 +137,7 @@ class Run:
 
     def set_aside_superseded(self, case_ids: Iterable[str]) -> None:
         """Moves the earlier rows of these cases out of a plain reader's way."""
-        wanted = set(case_ids)
-        stored = self._read(self.row_files())
-        last = _last_attempts(stored)
-        needed = {
-            name for name, row in stored if row.case_id not in wanted or last[row.case_id] is row
-        }
-        for name in {name for name, _ in stored} - needed:
-            self.folder.move(name, superseded_name(name))
-
-    def _read(self, names: list[str]) -> list[tuple[str, Row]]:
-        return [(name, row) for name in names for row in to_rows(parquet.read(self.folder, name))]
-
-
-def superseded_name(name: str) -> str:
-    return f"{SUPERSEDED}/{name.removesuffix('.parquet')}.attempt"
-
-
-def _last_attempts(stored: list[tuple[str, Row]]) -> dict[str, Row]:
-    """The same order as the view `results`."""
-
-    def order(row: Row) -> tuple[int, float]:
-        return row.attempt, row.finished_at.timestamp() if row.finished_at else 0
-
-    return {row.case_id: row for row in sorted((row for _, row in stored), key=order)}
+        files = row_files.read_final(self.folder, ["case_id"])
+        counts = Counter(case for table in files.values() for case in table["case_id"].to_pylist())
+        if any(counts[case_id] > 1 for case_id in case_ids):
+            compact(self.folder)

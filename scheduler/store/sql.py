@@ -1,47 +1,123 @@
 """Read-only DuckDB over a results folder."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import duckdb
 import pyarrow as pa
-import pyarrow.dataset as ds
 
+from scheduler.store import parquet, row_files
+from scheduler.store.folder import Folder
 from scheduler.store.results import Results
 from schemas.arrow import ROW_SCHEMA
 from schemas.errors import UserError
 
-# pyarrow does the reading, so DuckDB needs no file, network or extension of its own.
-_SEALED: dict[str, str | bool | int | float | list[str]] = {
-    "enable_external_access": False,
+_NO_DOWNLOADS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
-    "lock_configuration": True,
 }
-_LAST_ATTEMPTS = """
-    create view results as select * from final_rows
-    qualify row_number() over (partition by run_id, case_id
-                               order by attempt desc, finished_at desc) = 1
+_SQL_TYPES = {
+    pa.string(): "varchar",
+    pa.int64(): "bigint",
+    pa.float64(): "double",
+    pa.bool_(): "boolean",
+    pa.timestamp("us", tz="UTC"): "timestamptz",
+}
+# Finding each case's last attempt is slow, and needless in a run that is one file.
+_RESULTS = """
+    create view results as from compacted_rows union all (
+        from loose_rows qualify row_number() over (
+            partition by run_id, case_id order by attempt desc, finished_at desc) = 1)
+"""
+_ATTEMPTS = """
+    create view attempts as
+    select distinct on (run_id, case_id, attempt, finished_at) *
+    from (from compacted_rows union all from loose_rows union all from superseded_rows)
 """
 
 
-def connect(results: Results) -> duckdb.DuckDBPyConnection:
-    """A database with the views `results` (each case's last attempt) and `attempts` (all)."""
-    final, superseded = [], []
-    for run in results.runs():
-        final += [f"{run.folder.path}/{name}" for name in run.row_files()]
-        superseded += [f"{run.folder.path}/{name}" for name in run.superseded_files()]
-    database = duckdb.connect(config=_SEALED)
-    for view, files in {"final_rows": final, "attempts": final + superseded}.items():
-        filesystem = results.folder.filesystem
-        database.register(view, ds.dataset(files, ROW_SCHEMA, "parquet", filesystem))
-    database.execute(_LAST_ATTEMPTS)
-    return database
+@dataclass(frozen=True)
+class _Files:
+    compacted: list[str]
+    loose: list[str]
+    superseded: list[str]
+
+    def all(self) -> list[str]:
+        return self.compacted + self.loose + self.superseded
 
 
 def query(results: Results, sql: str) -> pa.Table:
-    with connect(results) as database:
+    """Sees the views `results` (each case's last attempt) and `attempts` (all)."""
+    with_attempts = "attempts" in sql.lower()
+    files = _list_files(results, with_attempts)
+    while True:
         try:
-            statements = database.extract_statements(sql)
-            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise UserError("query is read-only: give exactly one SELECT statement")
-            return database.sql(sql).to_arrow_table()
+            with _connect(results.folder, files) as database:
+                statements = database.extract_statements(sql)
+                if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                    raise UserError("query is read-only: give exactly one SELECT statement")
+                return database.sql(sql).to_arrow_table()
         except (duckdb.Error, OSError) as error:
-            raise UserError(str(error)) from error
+            before, files = files, _list_files(results, with_attempts)
+            # If a file has gone, a compaction replaced it, and the query is worth another try.
+            if set(before.all()) <= set(files.all()):
+                raise UserError(str(error)) from error
+
+
+def _list_files(results: Results, with_superseded: bool) -> _Files:
+    folders = [run.folder for run in results.runs_in_any_order()]
+
+    def paths(list_names: Callable[[Folder], list[str]]) -> list[list[str]]:
+        return results.folder.map(
+            lambda run: [f"{run.path}/{name}" for name in row_files.steady_names(run, list_names)],
+            folders,
+        )
+
+    files = _Files([], [], [])
+    for final in paths(row_files.final_names):
+        (files.compacted if len(final) == 1 else files.loose).extend(final)
+    if with_superseded:
+        files.superseded.extend(path for run in paths(row_files.superseded_names) for path in run)
+    return files
+
+
+def _connect(folder: Folder, files: _Files) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config=_NO_DOWNLOADS)
+    # DuckDB's own reader is the quicker, but needs an extension for S3 and takes * ? [ for globs.
+    native = folder.is_local and not set("*?[") & set("".join(files.all()))
+    for kind, paths in vars(files).items():
+        if not paths:
+            database.register(f"{kind}_rows", parquet.concatenate([]))
+        elif native:
+            database.execute(f"create view {kind}_rows as from {_read_parquet(paths)}")
+        else:
+            import pyarrow.dataset as ds
+
+            dataset = ds.dataset(paths, ROW_SCHEMA, "parquet", folder.filesystem)
+            database.register(f"{kind}_rows", dataset)
+    database.execute(_RESULTS).execute(_ATTEMPTS)
+    database.execute(f"set allowed_paths = {_list_of(files.all() if native else [])}")
+    database.execute("set enable_external_access = false; set lock_configuration = true")
+    return database
+
+
+def _read_parquet(paths: list[str]) -> str:
+    """Given the schema, DuckDB fills in columns that old files lack without opening them all."""
+    columns = ", ".join(
+        f"'{f.name}': {{name: '{f.name}', type: '{_sql_type(f.type)}', default_value: null}}"
+        for f in ROW_SCHEMA
+    )
+    return f"read_parquet({_list_of(paths)}, hive_partitioning = false, schema = map {{{columns}}})"
+
+
+def _sql_type(arrow_type: pa.DataType) -> str:
+    if pa.types.is_map(arrow_type):
+        return f"map({_sql_type(arrow_type.key_type)}, {_sql_type(arrow_type.item_type)})"
+    if pa.types.is_list(arrow_type):
+        return f"{_sql_type(arrow_type.value_type)}[]"
+    return _SQL_TYPES[arrow_type]
+
+
+def _list_of(texts: list[str]) -> str:
+    quoted = ("'" + text.replace("'", "''") + "'" for text in texts)
+    return f"[{', '.join(quoted)}]"

@@ -1,0 +1,48 @@
+"""A run that arrived whole, from another tool's file or as a new baseline. It has no plan."""
+
+from datetime import datetime
+from functools import cached_property
+
+from pydantic import ValidationError
+
+from scheduler.store import parquet
+from scheduler.store.run import UNDATED, Run
+from schemas.arrow import to_table
+from schemas.case import Case
+from schemas.errors import UserError
+from schemas.origin import Origin
+from schemas.plan import Plan
+from schemas.row import Row
+
+ORIGIN = "_origin.json"
+
+
+class ImportedRun(Run):
+    @cached_property
+    def origin(self) -> Origin:
+        try:
+            return Origin.model_validate_json(self.folder.read(ORIGIN))
+        except ValidationError as error:
+            raise UserError(f"{self.folder.location}/{ORIGIN} is damaged: {error}") from error
+
+    @cached_property
+    def plan(self) -> Plan:
+        raise UserError(
+            f"run {self.run_id} was copied from {self.origin.source} and has no plan, "
+            "so it cannot be resumed, joined or merged"
+        )
+
+    def planned_cases(self) -> tuple[Case, ...]:
+        return ()
+
+    def started_at(self) -> datetime:
+        return self.origin.measured_at or UNDATED
+
+    def position(self) -> tuple[datetime, datetime, str]:
+        return self.started_at(), self.origin.stored_at, self.run_id
+
+    def store(self, rows: list[Row], origin: Origin) -> None:
+        table = parquet.with_run_id(to_table(rows), self.run_id)
+        self.folder.write("rows+imported.parquet", parquet.encode(table))
+        # Written last, since it is what makes the folder a run.
+        self.folder.write(ORIGIN, origin.model_dump_json().encode())

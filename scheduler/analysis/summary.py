@@ -9,22 +9,12 @@ from typing import Any
 from scheduler.store.run import Run
 from schemas.case import Case
 from schemas.row import FAILURES, Row
+from schemas.setting_label import LABEL_COLUMNS, setting_label
 
 Record = dict[str, Any]
 
 # Rows that differ in any of these are never averaged together.
-SETTING_COLUMNS = (
-    "kind",
-    "mode",
-    "backend",
-    "precision",
-    "device",
-    "scale",
-    "variant",
-    "device_name",
-    "torch_version",
-)
-_LABEL_COLUMNS = SETTING_COLUMNS[:-2]
+SETTING_COLUMNS = (*LABEL_COLUMNS, "device_name", "torch_version")
 _MODEL_COLUMNS = (
     "status",
     "batch_size",
@@ -48,7 +38,7 @@ class Summary:
 
 
 def summarise(run: Run, rows: list[Row]) -> Summary:
-    requested = {case.case_id: case.setting.batch_size for case in run.plan.cases}
+    requested = {case.case_id: case.setting.batch_size for case in run.planned_cases()}
     groups = _group_by_setting(rows, requested)
     ordered = [(label, row) for label, group in groups.items() for row in group]
     return Summary(
@@ -78,10 +68,8 @@ def describe_missing(run: Run, missing: list[Case]) -> list[str]:
 
 def _group_by_setting(rows: list[Row], batch_sizes: dict[str, int | None]) -> dict[str, list[Row]]:
     def label(row: Row) -> str:
-        words = [getattr(row, column) for column in _LABEL_COLUMNS]
         size = batch_sizes.get(row.case_id)
-        words.append(size and f"batch={size}")
-        return " ".join(word for word in words if word and word not in ("default", "full"))
+        return setting_label(row) + (f" batch={size}" if size else "")
 
     places: dict[str, set[str]] = defaultdict(set)
     for row in rows:

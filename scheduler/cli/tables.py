@@ -3,16 +3,20 @@
 import csv
 import json
 import math
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
 from scheduler.cli.common import printable
+from scheduler.formats.safe_text import as_cell
 
 Records = Sequence[Mapping[str, Any]]
 
-_UNLIMITED_WIDTH = 10_000
+_LAID_OUT_ROWS = 200
+# An underscore inside a word, as in most names, means nothing to Markdown.
+_MARKUP = re.compile(r"[\\|\[`*~$&]|(?<!\w)_+|_+(?!\w)")
 
 
 def print_records(
@@ -24,7 +28,7 @@ def print_records(
         print(json.dumps([_plain(dict(record)) for record in records], indent=2, default=str))
     elif output_format == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(columns)
+        writer.writerow(map(as_cell, columns))
         writer.writerows([_csv_cell(record.get(name)) for name in columns] for record in records)
     elif output_format == "markdown":
         _print_markdown(records, columns, title)
@@ -44,7 +48,9 @@ def _plain(value: Any) -> Any:
 
 
 def _csv_cell(value: Any) -> Any:
-    return json.dumps(_plain(value), default=str) if isinstance(value, list | dict) else value
+    if isinstance(value, list | dict):
+        return json.dumps(_plain(value), default=str)
+    return as_cell(value) if isinstance(value, str) else value
 
 
 def _cell(value: Any) -> str:
@@ -57,13 +63,17 @@ def _cell(value: Any) -> str:
     return printable(str(value))
 
 
+def markdown_text(text: str) -> str:
+    escaped = _MARKUP.sub(lambda found: "".join(f"\\{c}" for c in found[0]), printable(text))
+    return escaped.replace("<", "&lt;").replace("\n", "<br>")
+
+
 def _print_markdown(records: Records, columns: Sequence[str], title: str | None) -> None:
     def line(cells: Sequence[str]) -> str:
-        escapes = str.maketrans({"|": "\\|", "<": "&lt;", "[": "\\[", "\n": "<br>"})
-        return "| " + " | ".join(cell.translate(escapes) for cell in cells) + " |"
+        return "| " + " | ".join(map(markdown_text, cells)) + " |"
 
     if title:
-        print(f"### {title}\n")
+        print(f"### {markdown_text(title)}\n")
     print(line(columns), line(["---"] * len(columns)), sep="\n")
     for record in records:
         print(line([_cell(record.get(name)) for name in columns]))
@@ -71,20 +81,38 @@ def _print_markdown(records: Records, columns: Sequence[str], title: str | None)
 
 
 def _print_table(records: Records, columns: Sequence[str], title: str | None) -> None:
+    numeric = [
+        any(isinstance(record.get(name), int | float | Decimal) for record in records)
+        for name in columns
+    ]
+    lines = [[printable(name) for name in columns]]
+    lines += [[_cell(record.get(name)) for name in columns] for record in records]
+    # A log has no width to fit, and wrapped cells would defeat grep. Wrapping is also slow.
+    fitted = sys.stdout.isatty() and len(records) <= _LAID_OUT_ROWS
+    (_print_fitted if fitted else _print_aligned)(lines, numeric, title and printable(title))
+
+
+def _print_aligned(lines: list[list[str]], numeric: list[bool], title: str | None) -> None:
+    lines = [[cell.replace("\n", " ") for cell in line] for line in lines]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    layout = "  ".join(f"{{:{'<>'[r]}{w}}}" for r, w in zip(numeric, widths, strict=True))
+    header, *body = (layout.format(*line).rstrip() for line in lines)
+    rule = "-" * (sum(widths) + 2 * len(widths) - 2)
+    print("\n".join([*filter(None, [title]), header, rule, *body, ""]))
+
+
+def _print_fitted(lines: list[list[str]], numeric: list[bool], title: str | None) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
-    # A log file has no width to fit, and wrapped cells would defeat grep.
-    width = None if sys.stdout.isatty() else _UNLIMITED_WIDTH
-    console = Console(markup=False, highlight=False, emoji=False, width=width)
+    console = Console(markup=False, highlight=False, emoji=False)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in columns:
-        numeric = any(isinstance(record.get(name), int | float | Decimal) for record in records)
-        table.add_column(name, justify="right" if numeric else "left", overflow="fold")
-    for record in records:
-        table.add_row(*(_cell(record.get(name)) for name in columns))
+    for name, right in zip(lines[0], numeric, strict=True):
+        table.add_column(name, justify="right" if right else "left", overflow="fold")
+    for line in lines[1:]:
+        table.add_row(*line)
     if title:
-        console.print(printable(title), style="bold")
+        console.print(title, style="bold")
     console.print(table)
     console.print()

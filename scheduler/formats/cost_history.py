@@ -1,16 +1,15 @@
 """What models cost in the past, from our results or from upstream's performance CSV."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import get_args
 
 from model_zoo.discovery import Warn
 from scheduler.formats.csv_table import read_records
+from scheduler.formats.file_names import setting_in
 from scheduler.planning.costs import SETTING_FIELDS, Observation
 from scheduler.store.results import Results
-from schemas.base import DeviceType, Mode, Precision
 from schemas.case import Case
+from schemas.row import Row
 
 # Upstream warms up with 5 calls and times 30, for eager and compiled each.
 _UPSTREAM_STEPS = 35
@@ -31,22 +30,28 @@ def read_history(locations: Iterable[str], cases: Sequence[Case], warn: Warn) ->
 
 
 def _from_csv(path: Path) -> list[Observation]:
-    words = set(re.split(r"[^a-z0-9]+", path.stem.lower()))
-    axes = {"mode": Mode, "precision": Precision, "device": DeviceType}
-    setting = {
-        name: word for name, axis in axes.items() for word in get_args(axis) if word in words
-    }
+    named = setting_in(path.stem)
+    setting = {name: named[name] for name in ("mode", "precision", "device") if name in named}
     observations = []
     for record in read_records(path, {"name", "speedup", "abs_latency"}):
         speedup, latency_ms = record.number("speedup"), record.number("abs_latency")
         compile_s = record.number("compilation_latency") or 0
         # Zeros and words stand for failures, which say nothing of a cost.
         if speedup and latency_ms and min(speedup, latency_ms) > 0:
-            steps_s = _UPSTREAM_STEPS * latency_ms * (1 + speedup) / 1000
             device = {"device": record.text("dev").lower()} if record.text("dev") else {}
-            cost_s = max(compile_s, 0) + steps_s
+            cost_s = _upstream_cost_s(speedup, latency_ms, compile_s)
             observations.append(Observation(record.text("name"), cost_s, setting | device))
     return observations
+
+
+def _upstream_cost_s(speedup: float, latency_ms: float, compile_s: float) -> float:
+    return max(compile_s, 0) + _UPSTREAM_STEPS * latency_ms * (1 + speedup) / 1000
+
+
+def _cost_s(row: Row) -> float | None:
+    if row.imported_from and row.speedup and row.latency_ms:
+        return _upstream_cost_s(row.speedup, row.latency_ms, row.compile_s or 0)
+    return row.wall_s if row.status in ("ok", "accuracy_failed", "timeout") else None
 
 
 def _from_results(location: str, cases: Sequence[Case], warn: Warn) -> list[Observation]:
@@ -56,15 +61,13 @@ def _from_results(location: str, cases: Sequence[Case], warn: Warn) -> list[Obse
     for run in reversed(Results.open(location).runs()):
         rows = run.rows()
         # Its other shards may be planning now, and must not see rows that the first did not.
-        if {case.case_id for case in run.plan.cases} == case_ids and run.missing_cases(rows):
+        if {case.case_id for case in run.planned_cases()} == case_ids and run.missing_cases(rows):
             warn(f"--history leaves out run {run.run_id}, an unfinished run of these same cases")
             continue
         observations[:0] = [
-            Observation(
-                row.model, row.wall_s, {name: getattr(row, name) for name in SETTING_FIELDS}
-            )
+            Observation(row.model, cost_s, {name: getattr(row, name) for name in SETTING_FIELDS})
             for row in rows
-            if row.wall_s and row.status in ("ok", "accuracy_failed", "timeout")
+            if (cost_s := _cost_s(row))
         ]
         if (usable := usable + 1) == _RECENT_RUNS:
             break

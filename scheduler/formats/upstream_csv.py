@@ -1,97 +1,101 @@
-"""Writes rows as the performance and accuracy CSVs of upstream's dynamo harness."""
+"""Writes rows as the performance, accuracy and operator CSVs of upstream's harnesses."""
 
 import csv
 import io
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
-from scheduler.store.folder import write_atomically
+from scheduler.formats.safe_text import as_cell
+from scheduler.formats.text_file import TextFile, read_text
+from scheduler.formats.upstream_lines import Line, line_for
 from schemas.base import Kind
-from schemas.errors import IncompleteError
 from schemas.row import Row
 
-_ACCURACY_WORDS = {
-    "ok": "pass",
-    "skipped": "pass_due_to_skip",
-    "accuracy_failed": "fail_accuracy",
-    "failed": "fail_to_run",
-    "crashed": "fail_to_run",
-    "oom": "OOM",
-    "timeout": "timeout",
-    "not_run": "infra_error",
-}
 _SETTING = ("backend", "variant", "scale", "precision", "mode", "device", "kind")
+_SWEEPS: list[Callable[[Row], str]] = [
+    lambda row: f"_{row.input_set}" if row.input_set else "",
+    lambda row: f"_bs{row.batch_size}" if row.batch_size else "",
+]
 
 
 def write_csv(rows: list[Row], path: Path, keep_other_models: bool = False) -> list[Path]:
     """Writes one file for each setting, since upstream's columns cannot tell settings apart."""
-    files: dict[Path, list[Row]] = defaultdict(list)
-    varying = [name for name in _SETTING if len({getattr(row, name) for row in rows} - {None}) > 1]
-    for row in sorted(rows, key=lambda row: (row.model, row.batch_size or 0)):
-        suffix = "".join(f"_{getattr(row, name)}".replace("/", "-") for name in varying)
-        files[path.with_stem(path.stem + suffix)].append(row)
-    for file, file_rows in files.items():
-        lines = [_line(row) for row in file_rows]
-        _write(file, list(lines[0]), lines, keep_other_models)
-    return list(files)
+    paths = []
+    for suffix, text in csv_texts(rows).items():
+        file = path.with_stem(path.stem + suffix.replace("/", "-"))
+        if keep_other_models and file.exists():
+            text = _with_other_models(text, read_text(file).text)
+        TextFile(file, "").replace(text)
+        paths.append(file)
+    return paths
 
 
 def write_empty_csv(path: Path, kind: Kind) -> None:
     """A header alone, for an empty partition: the CI step that collects the file expects one."""
     blank = Row(run_id="", case_id="", model="", status="ok", kind=kind)
-    _write(path, list(_line(blank)), [], keep_other_models=False)
+    TextFile(path, "").replace(_text(list(line_for(blank)), []))
 
 
-def _write(
-    path: Path, header: list[str], lines: list[dict[str, object]], keep_other_models: bool
-) -> None:
+def csv_texts(rows: list[Row]) -> dict[str, str]:
+    """Each file's text, by what is added to its name."""
+    varying = [name for name in _SETTING if len({getattr(row, name) for row in rows} - {None}) > 1]
+    if any(row.operator for row in rows):
+        # An operator's name tells forward from backward.
+        varying = [name for name in varying if name != "mode"]
+    files: dict[str, list[Row]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (row.model, row.batch_size or 0)):
+        files["".join(f"_{getattr(row, name)}" for name in varying)].append(row)
+    for sweep in _SWEEPS:
+        files = _split_repeated_names(files, sweep)
+
+    partition = _single_partition(rows)
+    texts = {}
+    for suffix, members in files.items():
+        # Upstream has no line for a model that it skips, and its checker fails on an empty one.
+        written = [row for row in members if row.status != "skipped" or row.kind == "accuracy"]
+        lines = [line_for(row) | partition for row in written]
+        texts[suffix] = _text(list(line_for(members[0]) | partition), lines)
+    return texts
+
+
+def _split_repeated_names(
+    files: dict[str, list[Row]], sweep: Callable[[Row], str]
+) -> dict[str, list[Row]]:
+    """Upstream's checkers look a model up by its name, and give up if it is there twice."""
+    split: dict[str, list[Row]] = defaultdict(list)
+    for suffix, rows in files.items():
+        repeats = len({row.model for row in rows}) < len(rows)
+        for row in rows:
+            split[suffix + (sweep(row) if repeats else "")].append(row)
+    return split
+
+
+def _single_partition(rows: list[Row]) -> Line:
+    """Tells `gate` that the other partitions' models are not missing."""
+    partitions = {(row.partition_id, row.total_partitions) for row in rows}
+    if len(partitions) == 1 and (rows[0].total_partitions or 1) > 1:
+        return {"partition": f"{rows[0].partition_id} of {rows[0].total_partitions}"}
+    return {}
+
+
+def _text(header: list[str], lines: list[Line]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, header, lineterminator="\n", extrasaction="ignore")
     writer.writeheader()
-    try:
-        if keep_other_models and path.exists():
-            names = {line["name"] for line in lines}
-            with path.open(newline="", encoding="utf-8-sig") as file:
-                writer.writerows(
-                    old for old in csv.DictReader(file) if old.get("name") not in names
-                )
-        writer.writerows(lines)
-        write_atomically(path, text.getvalue().encode())
-    except (OSError, UnicodeError) as error:
-        raise IncompleteError(f"cannot write {path}: {error}") from error
+    for line in lines:
+        writer.writerow({k: as_cell(v) if isinstance(v, str) else v for k, v in line.items()})
+    return text.getvalue()
 
 
-def _line(row: Row) -> dict[str, object]:
-    figures = (
-        {"accuracy": _ACCURACY_WORDS[row.status]} if row.kind == "accuracy" else _performance(row)
-    )
-    return {
-        "dev": row.device,
-        "name": _as_text(row.model),
-        "batch_size": row.batch_size,
-        **figures,
-        "calls_captured": row.calls_captured,
-        "unique_graphs": row.unique_graphs,
-        "graph_breaks": row.graph_breaks,
-        "cudagraph_skips": row.cudagraph_skips,
-        "status": row.status,
-        "reason": _as_text((row.reason or "").partition("\n")[0]),
-    }
-
-
-def _performance(row: Row) -> dict[str, object]:
-    eager, backend = row.eager_peak_memory_bytes, row.peak_memory_bytes
-    return {
-        # Upstream's checkers know a failure by a speedup of 0; an empty cell would pass them.
-        "speedup": row.speedup if row.status in ("ok", "skipped") else 0,
-        "abs_latency": row.latency_ms,
-        "compilation_latency": row.compile_s,
-        "compression_ratio": eager / backend if eager and backend else None,
-        "eager_peak_mem": eager and eager / 1e9,
-        "dynamo_peak_mem": backend and backend / 1e9,
-    }
-
-
-def _as_text(text: str) -> str:
-    """Keeps a spreadsheet from reading the cell as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+def _with_other_models(new: str, old: str) -> str:
+    reader = csv.DictReader(io.StringIO(new, newline=""))
+    lines: list[Line] = list(reader)
+    names = {line.get("name") for line in lines}
+    kept = [k for k in csv.DictReader(io.StringIO(old, newline="")) if k.get("name") not in names]
+    text = io.StringIO()
+    header = reader.fieldnames or []
+    writer = csv.DictWriter(text, header, lineterminator="\n", extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows([*kept, *lines])
+    return text.getvalue()

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from scheduler.formats.upstream_csv import write_csv, write_empty_csv
+from scheduler.formats.export import write_file
 from scheduler.planning.planner import check_partition_id
 from scheduler.running.order import Order
 from scheduler.store.results import Results
@@ -61,6 +61,7 @@ class Ledger:
             "amp_dtype": setting.amp_dtype_on(device) if device else setting.amp_dtype,
             "variant": setting.variant(device or "cuda"),
             "flaky": flaky,
+            "suite": self.plan.suite,
             "attempt": self._attempts[case.case_id],
             "partition_id": self.plan.partition_of[case.model],
             "total_partitions": len(self.plan.partitions),
@@ -70,8 +71,7 @@ class Ledger:
 
     def close(self) -> list[Row]:
         """The rows of the partitions that were owed."""
-        if self.superseding:
-            self.run.set_aside_superseded(self.superseding)
+        self._results.compact(self.run)
         return [row for row in self.run.rows() if row.partition_id in self.partition_ids]
 
     def write_output(self) -> list[Path]:
@@ -82,11 +82,10 @@ class Ledger:
             # Shards of one run that name the same file fill it together.
             sharing = [i for i in self.run.invocations() if i.output == str(path.absolute())]
             partitions = {k for invocation in sharing for k in invocation.partition_ids}
-            if rows := [row for row in self.run.rows() if row.partition_id in partitions]:
-                # Upstream is looped over models with --only, and adds each to the same file.
-                return write_csv(rows, path, keep_other_models=self._order.only)
-            write_empty_csv(path, self.plan.settings[0].kind)
-            return [path]
+            rows = [row for row in self.run.rows() if row.partition_id in partitions]
+            # Upstream is looped over models with --only, and adds each to the same file.
+            kind = self.plan.settings[0].kind
+            return write_file(rows, path, kind=kind, keep_other_models=self._order.only)
 
     def verdict(self, rows: list[Row]) -> tuple[ExitCode, str | None]:
         """The exit code, and why it is not 0."""

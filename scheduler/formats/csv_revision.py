@@ -1,0 +1,45 @@
+"""Changes cells and lines of a CSV file, and leaves its comments, order and dialect alone."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping
+
+from scheduler.formats.csv_table import Sheet
+from scheduler.formats.safe_text import as_cell
+
+Cells = Mapping[str, object]
+
+
+def revise_sheet(
+    sheet: Sheet, changed: Mapping[range, Cells], dropped: Iterable[range], added: Iterable[Cells]
+) -> None:
+    """Cells are keyed by column name. Those that the sheet has no column for are passed over."""
+    lines = list(sheet.lines)
+    ending = next((m[0] for line in lines if (m := re.search(r"\r\n|\r|\n", line))), "\n")
+    decimal_comma = sheet.marks == {","}
+
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            # A fourth decimal keeps 1.234 from being taken for thousands.
+            text = re.sub(r"(\.\d{3})$", r"\g<1>0", f"{value:.10g}")
+            return text.replace(".", ",") if decimal_comma else text
+        return "" if value is None else as_cell(str(value))
+
+    def line(header: Iterable[str], old: Mapping[str, str], new: Cells) -> str:
+        text = io.StringIO()
+        cells = [cell(new[name]) if name in new else old.get(name, "") for name in header]
+        csv.writer(text, delimiter=sheet.delimiter, lineterminator=ending).writerow(cells)
+        return text.getvalue()
+
+    for place in [*dropped, *changed]:
+        lines[place.start : place.stop] = [""] * len(place)
+    for record in sheet.records:
+        if record.place in changed:
+            header = sheet.header_above(record.place.start)
+            lines[record.place.start] = line(header, record.cells, changed[record.place])
+    text = "".join(lines)
+    if not text.endswith(("\r", "\n")):
+        text += ending
+    header = sheet.header_above(len(lines))
+    sheet.file.replace(text + "".join(line(header, {}, cells) for cells in added))

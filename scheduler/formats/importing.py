@@ -1,0 +1,93 @@
+"""Finds other tools' files, and stores each as a run, once."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from scheduler.formats.any_file import read_any
+from scheduler.formats.file_names import date_in
+from scheduler.formats.foreign import Columns
+from scheduler.formats.json_file import cell
+from scheduler.formats.text_file import decode, read_bytes
+from scheduler.store.imported import ORIGIN, ImportedRun
+from scheduler.store.results import Results
+from scheduler.store.run import PLAN
+from schemas.origin import Origin
+from schemas.row import Row
+
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`rows` counts those that were added."""
+
+    rows: int
+    known: bool
+    dated: bool
+    warnings: list[str]
+
+
+def find_files(paths: Iterable[Path]) -> tuple[list[Path], list[str]]:
+    """The files to read, in natural order, and a complaint for each folder that cannot be read."""
+    found: list[Path] = []
+    problems: list[OSError] = []
+    for path in paths:
+        found += sorted(_walk(path, problems), key=_naturally) if path.is_dir() else [path]
+    return [*dict.fromkeys(found)], [f"{error.filename}: {error.strerror}" for error in problems]
+
+
+def _walk(top: Path, problems: list[OSError]) -> Iterator[Path]:
+    for folder, folders, names in os.walk(top, onerror=problems.append):
+        if PLAN in names or ORIGIN in names:
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        present = set(names)
+        for path in (Path(folder, name) for name in names if not name.startswith((".", "~$"))):
+            # Beside each CSV, upstream writes the same figures as JSON, and a table of phases.
+            copy = path.suffix == ".json" and f"{path.stem}.csv" in present
+            beside = copy or path.stem.endswith("_compilation_metrics")
+            if path.suffix.lower() in _SUFFIXES and not beside and not path.is_fifo():
+                yield path
+
+
+def _naturally(path: Path) -> list[str]:
+    return [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in path.parts]
+
+
+def to_row(columns: Columns, **origin: object) -> Row:
+    return Row.model_validate({"run_id": "", "finished_at": None} | columns | origin)
+
+
+class Importer:
+    def __init__(self, results: Results, date: datetime | None) -> None:
+        results.refuse_single_run()
+        self._results, self._date = results, date
+        ids = (run.run_id for run in results.runs_in_any_order() if isinstance(run, ImportedRun))
+        self._known = {run_id.rpartition("-")[2] for run_id in ids}
+
+    def add(self, path: Path) -> Imported:
+        content, folder_name = read_bytes(path), Path(os.path.abspath(path)).parent.name  # noqa: PTH100
+        source = f"{folder_name}/{path.name}"
+        identity = hashlib.sha256(os.fsencode(source) + b"\0" + content).hexdigest()[:12]
+        if identity in self._known:
+            return Imported(0, known=True, dated=True, warnings=[])
+        file = read_any(decode(path, content))
+        date = self._date or date_in(str(path)) or date_in(folder_name) or file.measured_at
+        about = {"imported_from": cell(source), "started_at": date, "finished_at": date}
+        runs = [[to_row(row, **about) for row in run.rows] for run in file.runs if run.rows]
+        # The last run has the bare identity, so a file is known only once all of it is stored.
+        names = [*(f"{identity}.{k}" for k in range(1, len(runs))), identity]
+        prefix = f"import-{date:%Y%m%d}" if date else "import"
+        for name, rows in zip(names, runs, strict=False):
+            if name not in self._known:
+                run = ImportedRun(self._results.folder / f"{prefix}-{name}")
+                run.store(rows, Origin(source=cell(source), measured_at=date))
+                self._known.add(name)
+        warnings = file.warnings() if runs else [f"{path}: holds no rows"]
+        return Imported(sum(map(len, runs)), False, date is not None or not runs, warnings)

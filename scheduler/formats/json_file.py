@@ -1,0 +1,50 @@
+"""Reads JSON, or one JSON value after another, and picks typed values out of it."""
+
+import json
+import re
+from typing import Any, TypeVar
+
+from scheduler.formats.text_file import TextFile
+from schemas.errors import UserError
+
+T = TypeVar("T")
+
+_GAP = re.compile(r"\s*")
+_KINDS = {dict: "an object", list: "a list", str: "text"}
+
+
+def read_values(file: TextFile) -> list[tuple[int, Any]]:
+    """Each top-level value, with the line that it starts on."""
+    text, decoder = file.text, json.JSONDecoder()
+    values, line, start, end = [], 1, 0, 0
+    while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            cause = f"not valid JSON: {error.msg}"
+            raise UserError(f"{file.path}, line {error.lineno}: {cause}") from error
+        except (ValueError, RecursionError) as error:
+            cause = "the JSON is nested too deeply, or has a number that is too long"
+            raise UserError(f"{file.path}, line {line}: {cause}") from error
+        values.append((line, value))
+    return values
+
+
+def member(parent: object, key: str, kind: type[T], where: str) -> T:
+    """Empty if it is absent or null."""
+    if not isinstance(parent, dict):
+        raise UserError(f"{where}: should be an object")
+    value = parent.get(key)
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        raise UserError(f"{where}: {key} should be {_KINDS[kind]}")
+    if isinstance(value, str) and value.encode(errors="replace").decode() != value:
+        raise UserError(f"{where}: {key} is not valid Unicode")
+    return value
+
+
+def cell(value: object) -> str:
+    """As a CSV would hold it, so that one set of rules reads both."""
+    return "" if value is None else str(value).encode(errors="replace").decode().strip()

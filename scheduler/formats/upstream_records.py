@@ -1,0 +1,130 @@
+"""Turns a line of one of upstream's tables into our columns."""
+
+import re
+
+from scheduler.formats import foreign, numbers
+from scheduler.formats.csv_table import Record
+from scheduler.formats.file_names import CPP_WRAPPER, setting_in, variant_of, variant_on
+from scheduler.formats.foreign import Columns
+from scheduler.formats.status_words import STATUSES, status_of
+
+TARGET_COLUMN = "perf_speedup_target"
+_COUNTS = ("calls_captured", "unique_graphs", "graph_breaks", "cudagraph_skips")
+_FIGURES = ("speedup", "abs_latency")
+# On a CPU upstream multiplies the machine's memory by a percentage, not by a fraction.
+CPU_MEMORY_EXCESS = 100
+
+
+def performance(record: Record, setting: Columns) -> Columns:
+    columns = _case(record, setting, "performance")
+    if outcome := _stated_outcome(record) or _failure(record, _FIGURES):
+        return columns | outcome
+    speedup, latency_ms = map(record.positive, _FIGURES)
+    compile_s = record.number("compilation_latency")
+    too_large = columns["device"] == "cpu" and columns["harness"]
+    unit = 1e9 / (CPU_MEMORY_EXCESS if too_large else 1)
+    return columns | {
+        "status": "ok",
+        "speedup": speedup,
+        "latency_ms": latency_ms,
+        "eager_latency_ms": speedup and latency_ms and speedup * latency_ms,
+        # Upstream subtracts one time from another, and can come out below zero.
+        "compile_s": compile_s if compile_s and compile_s > 0 else None,
+        "peak_memory_bytes": size(record, "dynamo_peak_mem", unit),
+        "eager_peak_memory_bytes": size(record, "eager_peak_mem", unit),
+        **{name: record.count(name) for name in _COUNTS},
+    }
+
+
+def accuracy(record: Record, setting: Columns) -> Columns:
+    columns = _case(record, setting, "accuracy")
+    word = re.sub(r"\s+#.*", "", record.text("accuracy"))
+    if outcome := _stated_outcome(record):
+        return columns | outcome
+    if not numbers.is_word(word):
+        if record.number("accuracy"):
+            raise record.error(f"accuracy is '{word}', where a word such as pass belongs")
+        return columns | {"status": "failed", "reason": "no result was recorded"}
+    if (status := status_of(word)) != "ok":
+        return columns | {"status": status, "reason": word}
+    return columns | {"status": "ok"} | {name: record.count(name) for name in _COUNTS}
+
+
+def operator(record: Record, setting: Columns) -> Columns:
+    backward = record.text("run_backward").lower()
+    columns = setting | {
+        "model": record.text("case_name"),
+        "kind": "performance",
+        "mode": {"true": "training", "false": "inference"}.get(backward, setting.get("mode")),
+        "operator": record.text("benchmarking_module_name") or record.text("case_name"),
+        "harness": foreign.OPERATORS,
+    }
+    time_us = record.positive("execution_time")
+    if time_us is None:
+        return columns | (_failure(record, ("execution_time",)) or {})
+    memory = size(record, "peak_memory_(kb)", 1024)
+    return columns | {"status": "ok", "latency_ms": time_us / 1000, "peak_memory_bytes": memory}
+
+
+def target(record: Record, setting: Columns) -> Columns:
+    column = next((name for name in record.cells if name.startswith(TARGET_COLUMN)), TARGET_COLUMN)
+    if not (speedup := record.positive(column)):
+        raise record.error("the speedup target is missing")
+    labels = [
+        record.text("shape").lower() == "dynamic" and "dynamic_batch",
+        record.text("wrapper").lower() == "cpp" and CPP_WRAPPER,
+    ]
+    stated = setting_in(f"{record.text('backend')} {record.text('data_type')}")
+    return {
+        **setting | stated,
+        "model": record.text("name"),
+        "kind": "performance",
+        "variant": variant_of(labels),
+        "status": "ok",
+        "speedup": speedup,
+        "harness": foreign.TARGET,
+    }
+
+
+def size(record: Record, column: str, unit: float) -> int | None:
+    value = record.positive(column)
+    if value and value * unit >= 2**63:
+        raise record.error(f"{column} is {value:g}, which is more than any machine's memory")
+    return None if value is None else round(value * unit)
+
+
+def _case(record: Record, setting: Columns, kind: str) -> Columns:
+    device = record.text("dev").lower().partition(":")[0] or setting.get("device")
+    # Our own exports have a status, and may say that they hold one partition.
+    ours = record.text("status") in STATUSES
+    partition = re.fullmatch(r"(\d{1,9}) of (\d{1,9})", record.text("partition"))
+    return setting | {
+        "model": record.text("name"),
+        "kind": kind,
+        "device": device,
+        "variant": variant_on(setting.get("variant"), device),
+        "batch_size": record.count("batch_size") or None,
+        "harness": None if ours else foreign.DYNAMO,
+        "partition_id": partition and int(partition[1]),
+        "total_partitions": partition and int(partition[2]),
+    }
+
+
+def _stated_outcome(record: Record) -> Columns | None:
+    status = record.text("status")
+    if status in STATUSES and status != "ok":
+        return {"status": status, "reason": record.text("reason") or status}
+    return None
+
+
+def _failure(record: Record, figures: tuple[str, ...]) -> Columns | None:
+    """Words stand for a failure, as do zeros and a row that stops short of its figures."""
+    for word in map(record.text, ("batch_size", *figures)):
+        if numbers.is_word(word):
+            status = status_of(word)
+            return {"status": "failed" if status == "ok" else status, "reason": word}
+    values = [record.number(name) for name in figures]
+    # A 0 after a figure is only padding for a column that came later.
+    if next((value for value in values if value is not None), 0) == 0:
+        return {"status": "failed", "reason": "no result was recorded"}
+    return None

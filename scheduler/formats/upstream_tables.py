@@ -1,0 +1,111 @@
+"""Reads upstream's performance, accuracy, operator and target CSVs, and rewrites them."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from scheduler.formats import upstream_lines, upstream_records
+from scheduler.formats.csv_revision import Cells, revise_sheet
+from scheduler.formats.csv_table import Record, Sheet, column_name
+from scheduler.formats.file_names import iso_date, setting_in
+from scheduler.formats.foreign import Cases, Columns, Foreign, Revision
+from scheduler.formats.upstream_lines import Line
+from scheduler.formats.upstream_records import CPU_MEMORY_EXCESS, TARGET_COLUMN
+from schemas.errors import UserError
+from schemas.row import Row
+
+# Columns that describe a case. Any other holds a figure, and must not outlive a revision.
+_DESCRIPTIVE = {
+    *("dev", "name", "backend", "data_type", "shape", "wrapper", "tag", "run_backward"),
+    *("benchmarking_framework", "benchmarking_module_name", "case_name"),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    read: Callable[[Record, Columns], Columns]
+    write: Callable[[Row], Line]
+
+
+_PERFORMANCE = Table(upstream_records.performance, upstream_lines.performance)
+_ACCURACY = Table(upstream_records.accuracy, upstream_lines.accuracy)
+_OPERATOR = Table(upstream_records.operator, upstream_lines.operator)
+_TARGET = Table(upstream_records.target, upstream_lines.target)
+
+
+def table_with(header: Sequence[str]) -> Table | None:
+    if "case_name" in header and "execution_time" in header:
+        return _OPERATOR
+    if "name" not in header:
+        return None
+    if any(name.startswith(TARGET_COLUMN) for name in header):
+        return _TARGET
+    if "speedup" in header or "abs_latency" in header:
+        return _PERFORMANCE
+    return _ACCURACY if "accuracy" in header else None
+
+
+def read_table(sheet: Sheet, table: Table) -> Foreign:
+    cases, setting = Cases(), setting_in(sheet.file.path.stem)
+    for record in sheet.records:
+        if table_with(sheet.header_above(record.place.start)) is not table:
+            raise record.error("a table of another kind starts above: give each its own file")
+        cases.add(table.read(record, setting), record)
+    first = sheet.records[0].cells if sheet.records else {}
+    measured_at = iso_date(first.get("date") or first.get("timestamp"))
+    return Foreign([cases], partial(_revise, sheet, table, cases), measured_at)
+
+
+def _revise(sheet: Sheet, table: Table, cases: Cases, revision: Revision) -> None:
+    def cells(row: Row) -> Cells:
+        line = {column_name(heading): value for heading, value in table.write(row).items()}
+        for name in sheet.header:
+            if name.startswith(TARGET_COLUMN):
+                line[name] = line[TARGET_COLUMN]
+        if "status" not in sheet.header:
+            line |= _as_upstream_would(row, line)
+        return line
+
+    def figures(row: Row) -> Cells:
+        # A column that is not upstream's, and holds no numbers, is somebody's notes.
+        new = dict.fromkeys(numeric) | dict(cells(row))
+        return {name: value for name, value in new.items() if name not in _DESCRIPTIVE}
+
+    def fits(row: Row) -> bool:
+        if table is _TARGET:
+            return bool(row.speedup)
+        return (row.kind == "accuracy") == (table is _ACCURACY)
+
+    numeric = [
+        name
+        for name in sheet.header
+        if all(r.text(name)[:1] in "-0123456789" for r in sheet.records)
+    ]
+    replaced = {case_id: row for case_id, row in revision.replaced.items() if fits(row)}
+    changed = {cases.places[case_id][0]: figures(row) for case_id, row in replaced.items()}
+    dropped = [place for case_id in revision.removed for place in cases.places[case_id]]
+    dropped += [place for case_id in replaced for place in cases.places[case_id][1:]]
+    added = [row for row in revision.added if fits(row)]
+    if table is not _TARGET:
+        _refuse_repeats(sheet, [*replaced.values(), *added])
+    revise_sheet(sheet, changed, dropped, map(cells, added))
+
+
+def _refuse_repeats(sheet: Sheet, rows: list[Row]) -> None:
+    columns = [column for column in ("dev", "batch_size") if column in sheet.header]
+    keys = Counter((row.model, *map(upstream_lines.accuracy(row).get, columns)) for row in rows)
+    if repeated := [key[0] for key, count in keys.items() if count > 1]:
+        raise UserError(
+            f"{sheet.file.path} cannot tell the cases of {repeated[0]} apart, and is left as it "
+            "was: keep a file for each setting, named as `export` names them, or a results folder"
+        )
+
+
+def _as_upstream_would(row: Row, line: Line) -> Line:
+    """Without our `status` column, a line is read back as upstream's own."""
+    if row.status == "skipped":
+        return dict.fromkeys(("speedup", "abs_latency", "execution_time"), "skipped")
+    sizes = {name: line.get(name) for name in ("eager_peak_mem", "dynamo_peak_mem")}
+    excess = CPU_MEMORY_EXCESS if row.device == "cpu" else 1
+    return {name: size * excess for name, size in sizes.items() if isinstance(size, float)}

@@ -4,7 +4,10 @@ import importlib
 
 import click
 
-COMMANDS = ("run", "plan", "list", "validate", "doctor", "summary", "query", "merge")
+COMMANDS = (
+    *("run", "plan", "list", "validate", "doctor"),
+    *("summary", "query", "merge", "gate", "history", "report", "import", "export"),
+)
 
 
 class _Commands(click.Group):

@@ -1,0 +1,1 @@
+"""Verdicts on one run against a baseline."""

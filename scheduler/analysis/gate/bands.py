@@ -1,0 +1,53 @@
+"""How far a figure may move and still pass."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from schemas.verdict import Verdict
+
+MODEL_THRESHOLD = 0.07
+OPERATOR_THRESHOLD = 0.5
+# Upstream's CI lets a speedup fall this far short of its target.
+TARGET_THRESHOLD = 0.01
+NARROWEST = 0.02
+FEWEST_RUNS = 3
+
+# Student's t for a two-sided 99% interval, by degrees of freedom. Importing scipy for these would
+# take a fifth of the time that the whole gate may.
+T_99 = {2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 6: 3.707, 7: 3.499, 8: 3.355, 9: 3.250}
+_OUTLIER_STEPS = 8
+
+
+class Band(NamedTuple):
+    """Bounds on s, which is above 1 for a change for the better."""
+
+    low: float
+    high: float
+    basis: str
+
+    def verdict(self, s: float) -> Verdict:
+        # Rounded, so that a change of units cannot push a figure that is on a bound across it.
+        s = round(s, 12)
+        return "regressed" if s < self.low else "pass" if s < self.high else "improved"
+
+
+def fixed(threshold: float, basis: str) -> Band:
+    return Band(round(1 - threshold, 12), round(1 + threshold, 12), basis)
+
+
+def from_noise(values: Sequence[float], averaged: int) -> Band:
+    """Where the next run should fall, around an expected figure that is `averaged` runs' median.
+
+    It is measured on the steps between neighbouring runs, which a lasting shift barely touches.
+    """
+    steps = [abs(math.log(a / b)) for a, b in pairwise(values)]
+    if len(steps) > FEWEST_RUNS:
+        limit = _OUTLIER_STEPS * max(median(steps), NARROWEST / 4)
+        steps = [step for step in steps if step <= limit]
+    spread = math.sqrt(sum(step * step for step in steps) / len(steps) / 2)
+    half_width = T_99[len(steps)] * spread * math.sqrt(1 + 1 / averaged)
+    high = max(math.exp(min(half_width, 100)), 1 + NARROWEST)
+    return Band(1 / high, high, f"the noise of {len(values)} runs")

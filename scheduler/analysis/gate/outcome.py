@@ -1,0 +1,93 @@
+"""All that the gate found: each case, the aggregates, and the exit code."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from math import isfinite
+from statistics import geometric_mean
+from typing import Any
+
+from scheduler.analysis.gate.entry import Entry
+from scheduler.analysis.gate.judge import Finding
+from scheduler.analysis.gate.sides import AnyRun
+from schemas.errors import ExitCode
+from schemas.setting_label import setting_label
+from schemas.verdict import VERDICTS
+
+Record = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Judged:
+    """A case has an `actual` entry, an `expected` one, or both."""
+
+    entry: Entry
+    actual: Entry | None
+    expected: Entry | None
+    finding: Finding
+    fails: bool
+    flaky: str | None
+
+    def record(self) -> Record:
+        finding, band = self.finding, self.finding.band
+        old, new = finding.expected, finding.actual
+        return {
+            "name": self.entry.model,
+            "verdict": finding.verdict,
+            "setting": setting_label(self.entry),
+            "batch_size": self.entry.batch_size,
+            "input_set": self.entry.input_set,
+            "metric": finding.metric,
+            "expected": old,
+            "actual": new,
+            "change": new / old - 1 if old and new is not None else None,
+            "band": band and round(band.high - 1 if isfinite(band.high) else 1 - band.low, 6),
+            "fails": self.fails,
+            "flaky": self.flaky,
+            "reason": finding.reason,
+        }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`kept` has the baseline's rows that were not judged, and that an update must not lose."""
+
+    actual: AnyRun
+    against: str
+    cases: list[Judged]
+    skipped: list[Record]
+    kept: list[tuple[AnyRun, Entry]]
+    warnings: list[str]
+
+    def tally(self) -> str:
+        counts = Counter(case.finding.verdict for case in self.cases)
+        parts = [f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]]
+        return (
+            ", ".join(parts + [f"{len(self.skipped)} skipped"] * bool(self.skipped)) or "no cases"
+        )
+
+    def aggregates(self) -> list[Record]:
+        """Over the cases that both sides measured, so a model that fails cannot improve them."""
+        groups: dict[tuple[str, str], list[tuple[str, float]]] = defaultdict(list)
+        for case in self.cases:
+            for column, ratio in case.finding.ratios.items():
+                groups[setting_label(case.entry), column].append((case.entry.model, ratio))
+        return [
+            {
+                "setting": setting,
+                "metric": column,
+                "change": geometric_mean(ratio for _, ratio in members) - 1,
+                "models": len({model for model, _ in members}),
+            }
+            for (setting, column), members in sorted(groups.items())
+        ]
+
+    def exit_code(self) -> ExitCode:
+        failing = {case.finding.verdict for case in self.cases if case.fails}
+        # With one side empty every case is new or missing, which says nothing about any of them.
+        both_sides = any(case.expected for case in self.cases) and any(
+            case.actual and case.actual.status != "not_run" for case in self.cases
+        )
+        if "broken" in failing or (failing and both_sides):
+            return ExitCode.FAILED
+        compared = any(case.finding.compared for case in self.cases)
+        return ExitCode.OK if compared else ExitCode.INCOMPLETE

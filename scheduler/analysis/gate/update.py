@@ -1,0 +1,71 @@
+"""Makes the actual figures the baseline, in the baseline's own format."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from scheduler.analysis.gate.outcome import Outcome
+from scheduler.analysis.gate.pairing import same_setting, setting_of
+from scheduler.analysis.gate.sides import AnyRun, Side, StoredRun
+from scheduler.formats.export import export_text, format_of
+from scheduler.formats.foreign import Revision
+from scheduler.formats.text_file import TextFile
+from scheduler.store.imported import ImportedRun
+from scheduler.store.results import Results
+from schemas.errors import IncompleteError, UserError
+from schemas.origin import Origin
+from schemas.row import Row
+from schemas.run import new_stamp
+
+_FILE_SUFFIXES = (".csv", ".json", ".jsonl")
+
+
+def update(outcome: Outcome, expected: Side) -> None:
+    if not any(case.actual and case.actual.status == "ok" for case in outcome.cases):
+        raise IncompleteError(f"nothing was measured, so {expected.location} is left as it was")
+    if any(run.identity == outcome.actual.identity for run in expected.runs):
+        raise UserError("--update needs a baseline apart from the results that it takes")
+    rows = {row.case_id: row for row in outcome.actual.rows() if row.status != "not_run"}
+    taken = [
+        (rows[case.actual.case_id], case.expected)
+        for case in outcome.cases
+        if case.actual and case.actual.case_id in rows
+    ]
+    path = Path(expected.location).expanduser()
+    if expected.file:
+        _refuse_other_setting(outcome, expected)
+        kept = {entry.case_id for _, entry in outcome.kept}
+        gone = {case.entry.case_id for case in outcome.cases if case.actual is None}
+        replaced = {old.case_id: row for row, old in taken if old}
+        added = [row for row, old in taken if old is None]
+        expected.file.revise(Revision(replaced, added, gone - kept))
+    elif path.suffix.lower() in _FILE_SUFFIXES and not path.is_dir():
+        text = export_text([row for row, _ in taken], format_of(path))
+        TextFile(path, "").replace(text)
+    else:
+        _add_run(outcome, [row for row, _ in taken], Results(expected.location))
+
+
+def _refuse_other_setting(outcome: Outcome, expected: Side) -> None:
+    ours = {setting_of(case.actual) for case in outcome.cases if case.actual}
+    theirs = {setting_of(entry) for entry in expected.runs[-1].entries}
+    if theirs and not any(same_setting(one, other) for one in ours for other in theirs):
+        raise UserError(f"{expected.location} is for another setting, and is left as it was")
+
+
+def _add_run(outcome: Outcome, rows: list[Row], results: Results) -> None:
+    """Earlier runs stay, since they tell of each case's noise."""
+    results.refuse_single_run()
+    sources: dict[AnyRun, set[str]] = {}
+    for run, entry in outcome.kept:
+        sources.setdefault(run, set()).add(entry.case_id)
+    for run, case_ids in sources.items():
+        rows += [row for row in run.rows() if row.case_id in case_ids]
+    # Logs stay with the run that wrote them, and the new run is no partition of anything.
+    blanks = dict.fromkeys(("log_path", "trace_path", "partition_id", "total_partitions"))
+    rows = [row.model_copy(update=blanks) for row in rows]
+    # A clock that is behind the baseline's must not hide the update under an older run.
+    times = [run.started_at() for run in results.runs()[-1:]]
+    actual = outcome.actual
+    source = actual.run.folder.location if isinstance(actual, StoredRun) else actual.label
+    origin = Origin(source=source, measured_at=max([datetime.now(UTC), *times]), accepted=True)
+    ImportedRun(results.folder / f"accepted-{new_stamp()}").store(rows, origin)

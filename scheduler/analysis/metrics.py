@@ -1,0 +1,19 @@
+"""The figures that `gate` judges and `history` follows."""
+
+from typing import NamedTuple
+
+
+class Metric(NamedTuple):
+    """`columns` has more than one where upstream's files hold only a near relative of ours."""
+
+    columns: tuple[str, ...]
+    higher_is_better: bool = False
+    is_timed: bool = True
+
+
+METRICS = {
+    "latency": Metric(("latency_ms",)),
+    "speedup": Metric(("speedup",), higher_is_better=True),
+    "cold_start": Metric(("cold_start_s", "compile_s")),
+    "memory": Metric(("peak_memory_bytes",), is_timed=False),
+}

@@ -1,0 +1,122 @@
+import gc
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from scheduler.analysis.metrics import METRICS
+from scheduler.cli.common import Command, say, warn
+from schemas.errors import ExitCode, UserError, did_you_mean
+from schemas.verdict import VERDICTS
+
+
+def _words(known: Sequence[str]) -> Callable[..., tuple[str, ...]]:
+    """A flag that may be repeated, or given a list with commas."""
+
+    def parse(_: click.Context, __: click.Parameter, given: Sequence[str]) -> tuple[str, ...]:
+        words = [word.strip().lower().replace("-", "_") for word in ",".join(given).split(",")]
+        for word in words:
+            if word and word not in known:
+                hint = did_you_mean(word, known) or f"; choose from {', '.join(known)}"
+                raise click.BadParameter(f"'{word}' is unknown{hint}")
+        return tuple(filter(None, words))
+
+    return parse
+
+
+@click.command("gate", cls=Command)
+@click.option("--actual", required=True, metavar="PATH", help="Results, a run, or a file.")
+@click.option("--expected", required=True, metavar="PATH", help="The baseline, likewise.")
+@click.option(
+    "--threshold",
+    type=float,
+    metavar="T",
+    help="Pass if 1-T <= expected/actual < 1+T.  [default: from each case's noise]",
+)
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    callback=_words(list(METRICS)),
+    help="Judge these as well as latency: speedup, cold_start, memory.",
+)
+@click.option(
+    "--allow",
+    multiple=True,
+    callback=_words(VERDICTS),
+    metavar="VERDICTS",
+    help="Verdicts that do not fail, such as improved,new.",
+)
+@click.option("--waivers", type=Path, metavar="FILE.yaml", help="Cases to skip, and flaky ones.")
+@click.option("--update", is_flag=True, help="Make the actual figures the baseline.")
+@click.option("--junit", type=Path, metavar="FILE.xml", help="Write JUnit XML as well.")
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "csv", "json", "markdown", "junit"]),
+    default="table",
+    help="How to print.",
+)
+def command(
+    actual: str,
+    expected: str,
+    threshold: float | None,
+    metrics: tuple[str, ...],
+    allow: tuple[str, ...],
+    waivers: Path | None,
+    update: bool,
+    junit: Path | None,
+    output_format: str,
+) -> ExitCode:
+    """Judge results against a baseline.
+
+    Either side is a results folder, a run in one, or any file that `import` reads. Exits 1 if a
+    verdict fails, and 3 if nothing was compared.
+    """
+    if threshold is not None and not 0 <= threshold < math.inf:
+        raise UserError(f"--threshold is {threshold}, but must be a fraction such as 0.1")
+
+    from scheduler.analysis.gate.gate import Rules, gate, read_waivers
+    from scheduler.analysis.gate.sides import Side, open_side
+    from scheduler.analysis.gate.update import update as update_baseline
+    from scheduler.cli import gate_output
+    from scheduler.formats.text_file import TextFile
+    from schemas.waivers import Waivers
+
+    rules = Rules(
+        threshold, metrics, frozenset(allow), read_waivers(waivers) if waivers else Waivers()
+    )
+    with _without_collection():
+        baseline = Side(expected, []) if update and _is_absent(expected) else open_side(expected)
+        outcome = gate(open_side(actual), baseline, rules)
+        for warning in outcome.warnings:
+            warn(warning)
+        gate_output.print_outcome(outcome, output_format)
+    if junit:
+        TextFile(junit, "").replace(gate_output.junit(outcome))
+    if not update:
+        return outcome.exit_code()
+    update_baseline(outcome, baseline)
+    if broken := sum(case.finding.verdict == "broken" for case in outcome.cases):
+        warn(f"{broken} broken case(s) are now expected to end as they did")
+    say(f"updated {expected}")
+    return ExitCode.OK
+
+
+def _is_absent(location: str) -> bool:
+    from scheduler.store.folder import Folder
+
+    path = Path(location).expanduser()
+    return not (Folder.at(location).exists() if "://" in location else path.exists())
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Many small objects and no cycles: looking for garbage would take a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -12,6 +12,8 @@ from schemas.setting_label import setting_label
 # GitHub refuses a comment of more than 65,536 characters.
 _MARKDOWN_ROWS = 100
 _REASON_LENGTH = 200
+# Beyond this, those that pass would bury the others.
+_FEW_CASES = 100
 _HEADLINES = {
     ExitCode.OK: "Gate passed",
     ExitCode.FAILED: "Gate failed",
@@ -62,9 +64,8 @@ def _junit_case(case: Judged) -> JunitCase:
 
 def _print_tables(outcome: Outcome, output_format: str, limit: int | None) -> None:
     cases = sorted(outcome.cases, key=lambda case: not case.fails)
-    if limit:
-        # What fails comes first, and a pull request has no room for all that passes.
-        cases = cases[:limit]
+    if len(cases) > _FEW_CASES:
+        cases = [case for case in cases if case.finding.verdict != "pass"][:limit]
     if lines := [_line(case) for case in cases]:
         filled = [key for key in lines[0] if any(line[key] is not None for line in lines)]
         print_records(lines, output_format, filled)

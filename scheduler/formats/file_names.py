@@ -12,7 +12,9 @@ _AXES = {
     "mode": {"inference": "inference", "training": "training"},
     "precision": {
         **{word: word for word in ("amp", "float32", "float16", "bfloat16")},
-        "fp32": "float32", "fp16": "float16", "bf16": "bfloat16",
+        "fp32": "float32",
+        "fp16": "float16",
+        "bf16": "bfloat16",
     },
     "device": {"cpu": "cpu", "cuda": "cuda", "rocm": "cuda", "xpu": "xpu", "mps": "mps"},
     "suite": {"torchbench": "torchbench", "huggingface": "huggingface", "timm": "timm_models"},

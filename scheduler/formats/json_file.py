@@ -10,7 +10,7 @@ from schemas.errors import UserError
 T = TypeVar("T")
 
 _GAP = re.compile(r"\s*")
-_KINDS = {dict: "an object", list: "a list", str: "text"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
 def read_values(file: TextFile) -> list[tuple[int, Any]]:

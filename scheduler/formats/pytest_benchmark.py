@@ -73,15 +73,26 @@ def _stats(row: Row) -> dict[str, Any]:
     inliers = data[(data >= q1 - 1.5 * (q3 - q1)) & (data <= q3 + 1.5 * (q3 - q1))]
     far, outside = int((abs(data - mean) > stddev).sum()), len(data) - len(inliers)
     figures = {
-        "min": data.min(), "max": data.max(), "mean": mean, "stddev": stddev,
-        "median": (row.latency_ms or 0) / 1000, "q1": q1, "q3": q3, "iqr": q3 - q1,
-        "ld15iqr": inliers.min(), "hd15iqr": inliers.max(),
-        "ops": mean and 1 / mean, "total": data.sum(),
+        "min": data.min(),
+        "max": data.max(),
+        "mean": mean,
+        "stddev": stddev,
+        "median": (row.latency_ms or 0) / 1000,
+        "q1": q1,
+        "q3": q3,
+        "iqr": q3 - q1,
+        "ld15iqr": inliers.min(),
+        "hd15iqr": inliers.max(),
+        "ops": mean and 1 / mean,
+        "total": data.sum(),
     }
     return {
         **{name: float(value) for name, value in figures.items()},
-        "stddev_outliers": far, "iqr_outliers": outside, "outliers": f"{far};{outside}",
-        "rounds": len(data), "iterations": 1,
+        "stddev_outliers": far,
+        "iqr_outliers": outside,
+        "outliers": f"{far};{outside}",
+        "rounds": len(data),
+        "iterations": 1,
         **({"data": data.tolist()} if row.samples_ms else {}),
     }
 

@@ -43,9 +43,13 @@ class Entry(NamedTuple):
     total_partitions: int | None
     finished_at: int | None
 
+    @property
+    def conditions(self) -> tuple[Any, ...]:
+        return self[_FIRST_CONDITION:_FIRST_FIGURE]
 
-SETTING = slice(Entry._fields.index("kind"), Entry._fields.index("batch_size"))
-CONDITIONS = slice(SETTING.stop, Entry._fields.index("latency_ms"))
+
+_FIRST_CONDITION, _FIRST_FIGURE = map(Entry._fields.index, ("batch_size", "latency_ms"))
+CONDITIONS = Entry._fields[_FIRST_CONDITION:_FIRST_FIGURE]
 
 
 def from_columns(rows: Iterable[Mapping[str, Any]]) -> list[Entry]:

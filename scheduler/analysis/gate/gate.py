@@ -1,6 +1,6 @@
 """Judges the newest run of one side against the other side."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from scheduler.analysis.gate.judge import Finding, Judge
 from scheduler.analysis.gate.methods import method_warning
 from scheduler.analysis.gate.outcome import Judged, Outcome
 from scheduler.analysis.gate.pairing import same_setting, setting_of
-from scheduler.analysis.gate.sides import AnyRun, Side, share_of
+from scheduler.analysis.gate.sides import AnyRun, Share, Side, share_of
 from scheduler.analysis.metrics import METRICS
 from scheduler.formats.foreign import TARGET
 from schemas.errors import IncompleteError, UserError
@@ -40,13 +40,10 @@ def gate(actual: Side, expected: Side, rules: Rules) -> Outcome:
         raise IncompleteError(f"{actual.location} holds no run")
     run, warnings = actual.runs[-1], [*dict.fromkeys(actual.warnings + expected.warnings)]
     share = share_of(run)
-    if share.partition:
-        warnings.append(f"{run.label} is {share.partition} alone, and is judged on its own cases")
     entries = share.entries
     if expected.file:
         entries = _spoken_for(entries, expected.runs[-1].entries)
-        if left_out := len(share.entries) - len(entries):
-            warnings.append(f"{left_out} case(s) have a setting that {expected.location} does not")
+    warnings += _scope_warnings(share, len(entries), run, expected)
 
     baseline = look_up(entries, _before(run, expected.runs))
     judge, skips = Judge(rules.threshold, rules.metrics), rules.waivers.skip
@@ -115,6 +112,13 @@ def _reason(waivers: Iterable[Waiver], entry: Entry) -> str | None:
         if waiver.covers(entry.model, entry):
             return waiver.reason
     return None
+
+
+def _scope_warnings(share: Share, judged: int, run: AnyRun, expected: Side) -> Iterator[str]:
+    if share.partition:
+        yield f"{run.label} is {share.partition} alone, and is judged on its own cases"
+    if left_out := len(share.entries) - judged:
+        yield f"{left_out} case(s) are not judged: {expected.location} is for another setting"
 
 
 def _figure_warnings(cases: list[Judged], rules: Rules) -> list[str]:

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from scheduler.analysis.gate.entry import CONDITIONS, SETTING, Entry
+from scheduler.analysis.gate.entry import CONDITIONS, Entry
 from scheduler.formats.file_names import CPP_WRAPPER
 from scheduler.formats.foreign import TARGET
 
 Setting = tuple[Any, ...]
 
 _CONDITION_NAMES = [
-    name.replace("_", " ").replace("threads", "thread count") for name in Entry._fields[CONDITIONS]
+    name.replace("_", " ").replace("threads", "thread count") for name in CONDITIONS
 ]
 
 
 def setting_of(entry: Entry) -> Setting:
-    kind, mode, *rest = entry[SETTING]
     # Upstream knows an operator's case by its name alone.
-    return (kind, None if entry.operator else mode, *rest, entry.harness)
+    mode = None if entry.operator else entry.mode
+    return entry.kind, mode, entry.backend, entry.precision, entry.variant, entry.harness
 
 
 @cache
@@ -43,8 +43,7 @@ def same_setting(one: Setting, other: Setting) -> bool:
 
 
 def mismatches(actual: Entry, expected: Entry) -> list[str]:
-    ours, theirs = actual[CONDITIONS], expected[CONDITIONS]
-    if ours == theirs:
+    if actual.conditions == expected.conditions:
         return []
     return [
         f"{name} was {old}, is {new}"
@@ -59,7 +58,7 @@ def _conditions(entry: Entry) -> tuple[Any, ...]:
     # Where we recorded the model's source, we also know that no input set means its usual one.
     if entry.input_set is None and entry.model_source:
         entry = entry._replace(input_set="the default")
-    return entry[CONDITIONS]
+    return entry.conditions
 
 
 def pair(actual: Sequence[Entry], expected: Sequence[Entry]) -> list[Entry | None]:

@@ -35,6 +35,7 @@ class Summary:
     settings: list[Record]
     models: list[Record]
     failures: list[Record]
+    labels: dict[str, str]
 
 
 def summarise(run: Run, rows: list[Row]) -> Summary:
@@ -49,11 +50,14 @@ def summarise(run: Run, rows: list[Row]) -> Summary:
             for label, row in ordered
             if row.status != "ok"
         ],
+        labels={row.case_id: label for label, row in ordered},
     )
 
 
 def describe_missing(run: Run, missing: list[Case]) -> list[str]:
     """A line for each partition that lacks rows."""
+    if not missing:
+        return []
     by_partition: dict[int, list[Case]] = defaultdict(list)
     for case in missing:
         by_partition[run.plan.partition_of[case.model]].append(case)

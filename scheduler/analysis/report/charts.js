@@ -1,0 +1,179 @@
+// Each chart draws itself, and returns its caption.
+
+const [BLUE, PALE, GREY, RED, GREEN] = ["#2f6fb3", "#8fb5dd", "#b9c2cd", "#c2410c", "#0f766e"];
+const PHASE_COLOURS = [BLUE, "#e0a030", GREEN, "#8a63b8", PALE, "#c76b8f", "#7a8b3a"];
+// More names than this cannot be read along an axis.
+const NAMED_ROWS = 20;
+const STRAGGLER_RATIO = 1.2;
+
+// Plotly reads a subset of HTML in labels, links included.
+const plain = (value) => `${value}`.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
+const shortened = (name) => (name.length > 36 ? `${name.slice(0, 17)}\u2026${name.slice(-18)}` : name);
+const nameAndSetting = (item) => `${plain(item.model)}<br>${plain(item.setting)}`;
+const largestFirst = (items, size) => items.filter(size).sort((a, b) => size(b) - size(a));
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+function plot(node, traces, layout) {
+  const axis = (own) => ({ automargin: true, gridcolor: "#edf0f3", zeroline: false, ...own });
+  const whole = {
+    height: 300,
+    margin: { l: 10, r: 16, t: 10, b: 10 },
+    font: { family: "system-ui, sans-serif", size: 12, color: "#1c2430" },
+    hovermode: "closest",
+    showlegend: false,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    ...layout,
+    xaxis: axis(layout.xaxis),
+    yaxis: axis(layout.yaxis),
+  };
+  Plotly.react(node, traces, whole, { responsive: true, displayModeBar: false });
+}
+
+// Rows go by position, so that two cases with one name stay apart.
+function namedRows(names, xTitle, rowHeight = 20) {
+  return {
+    height: Math.max(200, 100 + rowHeight * names.length),
+    xaxis: { title: { text: xTitle } },
+    yaxis: {
+      tickvals: names.map((_, row) => row),
+      ticktext: names.map((name) => `${plain(shortened(name))} `),
+      range: [names.length - 0.5, -0.5],
+      showgrid: false,
+    },
+  };
+}
+
+function bars(name, color, items, length) {
+  return {
+    type: "bar", orientation: "h", name: plain(name), marker: { color },
+    x: items.map(length), y: items.map((_, row) => row), hovertext: items.map(nameAndSetting),
+    hovertemplate: "%{hovertext}<br>%{fullData.name}: %{x:.4~g}<extra></extra>",
+  };
+}
+
+const topOf = (shown, all) =>
+  shown.length < all.length ? ` The largest ${shown.length} of ${all.length}; filter for others.` : "";
+
+function speedupChart(node, cases) {
+  const ranked = largestFirst(cases, (item) => item.speedup);
+  const named = ranked.length <= NAMED_ROWS;
+  const [along, across] = named ? ["x", "y"] : ["y", "x"];
+  const trace = {
+    mode: "markers",
+    [along]: ranked.map((item) => item.speedup),
+    [across]: ranked.map((_, row) => (named ? row : row + 1)),
+    [`error_${along}`]: {
+      symmetric: false, color: named ? BLUE : PALE, thickness: 1.2, width: named ? 4 : 0,
+      array: ranked.map((item) => item.speedup_high && item.speedup_high - item.speedup),
+      arrayminus: ranked.map((item) => item.speedup_low && item.speedup - item.speedup_low),
+    },
+    marker: { size: named ? 8 : 4, color: ranked.map((item) => (item.speedup < 1 ? RED : BLUE)) },
+    hovertext: ranked.map((item) => `${nameAndSetting(item)}<br>${speedupText(item.speedup, item)}`),
+    hoverinfo: "text",
+  };
+  const layout = named
+    ? namedRows(ranked.map((item) => item.label), "speedup over eager")
+    : { xaxis: { title: { text: "cases, by rank" } }, yaxis: { title: { text: "speedup over eager" } } };
+  const parity = {
+    type: "line", line: { color: "#5c6878", width: 1, dash: "dot" },
+    [`${along}0`]: 1, [`${along}1`]: 1, [`${across}ref`]: "paper", [`${across}0`]: 0, [`${across}1`]: 1,
+  };
+  plot(node, [trace], { ...layout, height: Math.max(layout.height ?? 0, 330), shapes: [parity] });
+  const slower = ranked.filter((item) => item.speedup < 1).length;
+  const intervals = ranked.some((item) => item.speedup_low) ? " Lines are 95% intervals." : "";
+  return `${slower} of ${ranked.length} slower than eager.${intervals}`;
+}
+
+function speedupText(speedup, item) {
+  const { speedup_low: low, speedup_high: high } = item;
+  return times(speedup) + (low && high ? ` (${low.toFixed(2)}\u2013${high.toFixed(2)})` : "");
+}
+
+const coldStart = (item) => item.cold_start_s ?? item.compile_s;
+
+function coldStartChart(node, cases) {
+  const all = largestFirst(cases, coldStart);
+  const shown = all.slice(0, NAMED_ROWS);
+  const phasesOf = (item) => item.compile_phases_s ?? {};
+  const phases = [...new Set(shown.flatMap((item) => Object.keys(phasesOf(item))))];
+  const traces = phases.map((phase, k) =>
+    bars(phase, PHASE_COLOURS[k % PHASE_COLOURS.length], shown, (item) => phasesOf(item)[phase]));
+  const rest = (item) => Math.max(0, coldStart(item) - sum(Object.values(phasesOf(item))));
+  traces.push(bars(phases.length ? "the rest" : "total", GREY, shown, rest));
+  const layout = namedRows(shown.map((item) => item.label), "seconds");
+  plot(node, traces, { ...layout, barmode: "stack", showlegend: phases.length > 0 });
+  return `The first call, by phase where that is known.${topOf(shown, all)}`;
+}
+
+function memoryChart(node, cases) {
+  const all = largestFirst(cases, (item) => item.peak_memory_bytes);
+  const shown = all.slice(0, NAMED_ROWS);
+  const size = (key) => (item) => item[key] && item[key] / 1e6;
+  const traces = [
+    bars("backend", BLUE, shown, size("peak_memory_bytes")),
+    bars("eager", GREY, shown, size("eager_peak_memory_bytes")),
+  ];
+  plot(node, traces, { ...namedRows(shown.map((item) => item.label), "MB"), showlegend: true });
+  return `The peak during one step.${topOf(shown, all)}`;
+}
+
+function workerChart(node, spans) {
+  const ends = new Map();
+  for (const { worker, start_s: start, seconds } of spans) {
+    ends.set(worker, Math.max(ends.get(worker) ?? 0, start + seconds));
+  }
+  const workers = [...ends.keys()].sort((a, b) => ends.get(b) - ends.get(a));
+  const typical = ends.get(workers[Math.floor(workers.length / 2)]);
+  const stragglers = workers.filter((worker) => ends.get(worker) > STRAGGLER_RATIO * typical);
+  const [unit, perUnit] = ends.get(workers[0]) > 600 ? ["minutes", 60] : ["seconds", 1];
+  const failed = (span) => tone(span.status) === "bad";
+  const late = (span) => stragglers.includes(span.worker);
+  const kinds = [
+    ["case", PALE, (span) => !failed(span) && !late(span)],
+    ["case on a straggler", "#e0a030", (span) => !failed(span) && late(span)],
+    ["failed", RED, failed],
+  ];
+  const traces = kinds.map(([name, color, belongs]) => {
+    const members = spans.filter(belongs);
+    return {
+      type: "bar", orientation: "h", name, marker: { color, line: { color: "white", width: 0.5 } },
+      base: members.map((span) => span.start_s / perUnit),
+      x: members.map((span) => span.seconds / perUnit),
+      y: members.map((span) => workers.indexOf(span.worker)), width: 0.75,
+      hovertext: members.map((span) => `${plain(span.model)}: ${span.status}, ${figure(span.seconds)} s`),
+      hoverinfo: "text",
+    };
+  });
+  const layout = namedRows(workers, `${unit} from the first case`, 24);
+  plot(node, traces, { ...layout, barmode: "overlay", showlegend: true });
+  const time = (seconds) => `${figure(seconds / perUnit)} ${unit}`;
+  if (!stragglers.length) return `No straggler: the last worker finished after ${time(ends.get(workers[0]))}.`;
+  const listed = stragglers.map((worker) => `${worker} (${time(ends.get(worker))})`).join(", ");
+  return `Stragglers: ${listed}. The median worker finished after ${time(typical)}.`;
+}
+
+function trendChart(node, trend, history) {
+  const dates = trend.runs.map((run) => history.dates[run]);
+  const dated = dates.every(Boolean) && new Set(dates).size === dates.length;
+  const x = dated ? dates : trend.runs.map((_, k) => k + 1);
+  const line = {
+    x, y: trend.values, mode: "lines+markers", line: { color: BLUE, width: 1.2 }, marker: { size: 4 },
+    hovertext: trend.runs.map((run) => plain(history.runs[run])),
+    hovertemplate: "%{hovertext}<br>%{y} ms<extra></extra>",
+  };
+  const color = (shift) => (shift.verdict === "improved" ? GREEN : RED);
+  plot(node, [line], {
+    xaxis: dated ? { type: "date" } : { title: { text: "runs, oldest first" }, tickformat: "d" },
+    yaxis: { title: { text: "step ms" } },
+    margin: { l: 10, r: 24, t: 22, b: 10 },
+    shapes: trend.shifts.map((shift) => ({
+      type: "line", x0: x[shift.index], x1: x[shift.index], yref: "paper", y0: 0, y1: 1,
+      line: { color: color(shift), width: 1.5, dash: "dash" },
+    })),
+    annotations: trend.shifts.map((shift) => ({
+      x: x[shift.index], yref: "paper", y: 1, yanchor: "bottom", showarrow: false,
+      text: percent(shift.change), font: { color: color(shift) },
+    })),
+  });
+  return `Over ${trend.values.length} runs, with ${trend.shifts.length} lasting shift(s).`;
+}

@@ -22,12 +22,11 @@ class History:
     def __init__(self, runs: Sequence[Run], metric: str) -> None:
         self._metric = METRICS[metric]
         self.runs = runs
-        # The last is the one that upstream's files have too.
-        self.column = self._metric.columns[-1]
+        self.column = self._metric.columns[0]
         self.dates = [date_of(run) for run in self.runs]
 
     def series(self, models: Sequence[str] = (), suite: str | None = None) -> list[Series]:
-        return read_series(self.runs, self.column, models, suite)
+        return read_series(self.runs, self._metric.columns, models, suite)
 
     def trend(self, series: Series, smallest: float = SMALLEST_SHIFT) -> Trend:
         return Trend(series, find_shifts(series.values(), smallest))

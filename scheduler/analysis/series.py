@@ -53,10 +53,13 @@ def date_of(run: Run) -> datetime | None:
 
 
 def read_series(
-    runs: Sequence[Run], column: str, models: Sequence[str] = (), suite: str | None = None
+    runs: Sequence[Run],
+    columns: Sequence[str],
+    models: Sequence[str] = (),
+    suite: str | None = None,
 ) -> list[Series]:
     """Suites first. A point's `run` is an index into `runs`. With `models`, only their cases."""
-    lines = _joined(_read_points(runs, column, set(models), suite))
+    lines = _joined(_read_points(runs, columns, set(models), suite))
     settings = {key[len(_CASE) :] for key in lines}
     several_places = len({setting[-2:] for setting in settings}) > len({s[3] for s in settings})
     labels = {setting: _label(setting, several_places) for setting in settings}
@@ -76,15 +79,18 @@ def read_series(
 
 
 def _read_points(
-    runs: Sequence[Run], column: str, models: set[str], suite: str | None
+    runs: Sequence[Run], columns: Sequence[str], models: set[str], suite: str | None
 ) -> dict[Key, list[Point]]:
     lines: dict[Key, list[Point]] = defaultdict(list)
     shared: dict[Key, Key] = {}
-    names = (column, "status", "suite", *CONTEXT, *_CASE, *_SETTING)
+    names = (columns[0], "status", "suite", *CONTEXT, *_CASE, *_SETTING)
     split = 3 + len(CONTEXT)
     for index, run in enumerate(runs):
-        table = run.table(names)
+        table = run.table([*names, *columns[1:]])
         values = {name: table[name].to_pylist() for name in names}
+        for relative in columns[1:]:
+            pairs = zip(values[columns[0]], table[relative].to_pylist(), strict=True)
+            values[columns[0]] = [own or other for own, other in pairs]
         for name, unsaid in _UNSAID.items():
             values[name] = [value or unsaid for value in values[name]]
         # A suite that was given as a file is known by the file's name.

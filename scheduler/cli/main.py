@@ -1,6 +1,8 @@
 """The `benchfleet` command."""
 
 import importlib
+import io
+import sys
 
 import click
 
@@ -27,3 +29,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="benchfleet")
 def main() -> None:
     """A distributed, partitioned benchmark scheduler for PyTorch models."""
+    # Names come from other people's files, and the terminal may be unable to show them.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -22,6 +22,7 @@ PYTEST = "pytest-benchmark"
 TARGET = "speedup-target"
 
 MAX_NAME_LENGTH = 1000
+_NOT_CASES = {"total", "grand total", "average", "geomean", "```"}
 _SETTING = ("kind", "device", "backend", "precision", "variant", "scale", "input_set")
 
 
@@ -66,6 +67,8 @@ class Cases:
     def _check(self, name: str, record: Record) -> None:
         if not name:
             raise record.error("the name is missing")
+        if name.lower() in _NOT_CASES:
+            raise record.error(f"'{name}' is not a case: remove the line, or start it with #")
         if len(name) > MAX_NAME_LENGTH:
             raise record.error(f"the name is longer than the limit of {MAX_NAME_LENGTH} characters")
         if "\n" in name or "\r" in name:

@@ -28,6 +28,8 @@ def read_values(file: TextFile) -> list[tuple[int, Any]]:
             cause = "the JSON is nested too deeply, or has a number that is too long"
             raise UserError(f"{file.path}, line {line}: {cause}") from error
         values.append((line, value))
+    if not values:
+        raise UserError(f"{file.path}: the file is empty")
     return values
 
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterable
 
 _NOT_MEASURED = {"", "nan", "n/a", "na", "#n/a", "null", "none", "-", "--", "\u2013", "\u2014"}
-_WORD = re.compile(r"#?[A-Za-z][\w /!?:.-]*")
+# Not "about 1.5": that is a damaged number, and no failure.
+_WORD = re.compile(r"(?!.*\s[\d.]+$)#?[A-Za-z][\w /!?:.-]*")
 _GROUPING = re.compile(r"(?<=\d)[ \u00a0\u202f'\u2019](?=\d{3}(?!\d))")
 # Upstream once wrote speedups as 1.25x, and expected files carry comments.
 _TRAILER = re.compile(r"(?<=\d)x(\s+p=.*)?$|\s+#.*")

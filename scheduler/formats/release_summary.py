@@ -20,8 +20,7 @@ Workloads = dict[str, dict[str, Record]]
 
 
 def is_header(header: Sequence[str]) -> bool:
-    named = [name for name in header if name]
-    return named[:1] == ["benchmark"] and any(_VERSION.search(name) for name in named[1:])
+    return "benchmark" in header and any(map(_VERSION.search, header))
 
 
 def read_release_summary(sheet: Sheet) -> Foreign:

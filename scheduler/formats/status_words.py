@@ -23,7 +23,7 @@ _PARTS: dict[str, Status] = {
     "time.?out": "timeout",
     "fail.accuracy|two.runs.differ": "accuracy_failed",
     "infra.error": "crashed",
-    "^pass(ed)?$": "ok",
+    "^pass": "ok",
 }
 
 

@@ -74,7 +74,9 @@ def target(record: Record, setting: Columns) -> Columns:
         record.text("shape").lower() == "dynamic" and "dynamic_batch",
         record.text("wrapper").lower() == "cpp" and CPP_WRAPPER,
     ]
-    stated = setting_in(f"{record.text('backend')} {record.text('data_type')}")
+    written = {"backend": record.text("backend"), "precision": record.text("data_type")}
+    stated = {axis: word.lower() for axis, word in written.items() if word}
+    stated |= setting_in(" ".join(stated.values()))
     return {
         **setting | stated,
         "model": record.text("name"),

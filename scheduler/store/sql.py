@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from scheduler.store import parquet, row_files
+from scheduler.store import row_files
 from scheduler.store.folder import Folder
 from scheduler.store.results import Results
 from schemas.arrow import ROW_SCHEMA
@@ -24,16 +24,10 @@ _SQL_TYPES = {
     pa.timestamp("us", tz="UTC"): "timestamptz",
 }
 # Finding each case's last attempt is slow, and needless in a run that is one file.
-_RESULTS = """
-    create view results as from compacted_rows union all (
-        from loose_rows qualify row_number() over (
-            partition by run_id, case_id order by attempt desc, finished_at desc) = 1)
-"""
-_ATTEMPTS = """
-    create view attempts as
-    select distinct on (run_id, case_id, attempt, finished_at) *
-    from (from compacted_rows union all from loose_rows union all from superseded_rows)
-"""
+_LAST = """qualify row_number() over (
+    partition by run_id, case_id order by attempt desc, finished_at desc) = 1"""
+# An attempt is in two files while its run is being compacted.
+_EACH_ONCE = "select distinct on (run_id, case_id, attempt, finished_at) *"
 
 
 @dataclass(frozen=True)
@@ -52,7 +46,7 @@ def query(results: Results, sql: str) -> pa.Table:
     files = _list_files(results, with_attempts)
     while True:
         try:
-            with _connect(results.folder, files) as database:
+            with _connect(results.folder, files, with_attempts) as database:
                 statements = database.extract_statements(sql)
                 if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                     raise UserError("query is read-only: give exactly one SELECT statement")
@@ -81,24 +75,35 @@ def _list_files(results: Results, with_superseded: bool) -> _Files:
     return files
 
 
-def _connect(folder: Folder, files: _Files) -> duckdb.DuckDBPyConnection:
+def _connect(folder: Folder, files: _Files, with_attempts: bool) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config=_NO_DOWNLOADS)
     # DuckDB's own reader is the quicker, but needs an extension for S3 and takes * ? [ for globs.
     native = folder.is_local and not set("*?[") & set("".join(files.all()))
-    for kind, paths in vars(files).items():
-        if not paths:
-            database.register(f"{kind}_rows", parquet.concatenate([]))
-        elif native:
-            database.execute(f"create view {kind}_rows as from {_read_parquet(paths)}")
-        else:
-            import pyarrow.dataset as ds
 
-            dataset = ds.dataset(paths, ROW_SCHEMA, "parquet", folder.filesystem)
-            database.register(f"{kind}_rows", dataset)
-    database.execute(_RESULTS).execute(_ATTEMPTS)
+    def source(name: str, paths: list[str]) -> str:
+        if paths and native:
+            return _read_parquet(paths)
+        database.register(name, _dataset(folder, paths))
+        return name
+
+    parts = [f"(from {source('compacted', files.compacted)})"] if files.compacted else []
+    if files.loose or not parts:
+        parts.append(f"(from {source('loose', files.loose)} {_LAST})")
+    database.execute(f"create view results as {' union all '.join(parts)}")
+    if with_attempts:
+        database.execute(
+            f"create view attempts as {_EACH_ONCE} from {source('stored', files.all())}"
+        )
     database.execute(f"set allowed_paths = {_list_of(files.all() if native else [])}")
     database.execute("set enable_external_access = false; set lock_configuration = true")
     return database
+
+
+def _dataset(folder: Folder, paths: list[str]) -> object:
+    # Imported late, since it brings in pandas where that is installed.
+    import pyarrow.dataset as ds
+
+    return ds.dataset(paths, ROW_SCHEMA, "parquet", folder.filesystem)
 
 
 def _read_parquet(paths: list[str]) -> str:

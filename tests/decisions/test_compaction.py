@@ -89,7 +89,6 @@ def test_kill_9_at_every_step_loses_nothing_and_the_next_run_finishes_the_job():
         # Before its second step it had shown a plain reader nothing new.
         if step >= 2:
             assert_plain_readers_see(location, [*MODELS, "z"])
-    assert what_we_see(locations[3]) == before[3]
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,15 @@ import pytest
 from scheduler.formats.upstream_csv import write_csv
 from schemas.case import Setting
 from tests.decisions.support import failure, gate, night, operators
-from tests.support.commands import QUICK, cli, query, run
+from tests.support.commands import QUICK, cli, query
 
 MEASURED = {
-    "latency_ms": 2.5, "speedup": 1.5, "compile_s": 3.0, "batch_size": 8,
-    "peak_memory_bytes": 10**8, "graph_breaks": 2,
+    "latency_ms": 2.5,
+    "speedup": 1.5,
+    "compile_s": 3.0,
+    "batch_size": 8,
+    "peak_memory_bytes": 10**8,
+    "graph_breaks": 2,
 }
 MODELS = {"good": MEASURED, "oom": failure("oom"), "skip": failure("skipped")}
 HOSTILE = "=1+1'); drop view results; -- <b>\x1b[2J"
@@ -73,7 +77,9 @@ def test_junit():
     root = ElementTree.fromstring(cli("export", "results", "--format", "junit").stdout)
     outcomes = {case.get("name"): [n.tag for n in case] for case in root.iter("testcase")}
     assert outcomes == {
-        "good": [], "oom": ["failure"], "skip": ["skipped"],
+        "good": [],
+        "oom": ["failure"],
+        "skip": ["skipped"],
         HOSTILE.replace("\x1b", "?"): ["failure"],
     }
 
@@ -98,7 +104,7 @@ def test_a_real_run_is_compacted_exported_and_gated(zoo, cluster, tmp_path):
     zoo.add("good")
     zoo.add("bad", forward="raise ValueError('no')")
     arguments = ["--zoo", zoo, *QUICK, "--workers", 1, "--output", "out.json"]
-    assert run(*arguments, cwd=tmp_path, environment=cluster.environment).returncode == 1
+    assert cluster.run(*arguments, cwd=tmp_path).returncode == 1
     assert len(list(Path("results").rglob("*.parquet"))) == 1
     done = gate("results", "out.json")
     assert (done.exit_code, done.verdicts) == (0, {"bad": "pass", "good": "pass"})

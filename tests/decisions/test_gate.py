@@ -17,8 +17,12 @@ def test_threshold_is_upstreams_rule_on_its_very_bounds():
     operators(A, low=200, below=200.01, high=100, under=100, fresh=1)
     done = gate(A, E, "--threshold", 0.5)
     assert done.verdicts == {
-        "low": "pass", "below": "regressed", "high": "improved", "under": "pass",
-        "gone": "missing", "fresh": "new",
+        "low": "pass",
+        "below": "regressed",
+        "high": "improved",
+        "under": "pass",
+        "gone": "missing",
+        "fresh": "new",
     }
     assert done.exit_code == 1
 
@@ -148,14 +152,20 @@ def test_accuracy_and_graph_breaks_against_an_expected_file():
     models = {
         **{name: {"graph_breaks": n} for name, n in {"same": 2, "more": 3, "fewer": 0}.items()},
         **dict.fromkeys(["wrong", "known"], failure("accuracy_failed")),
-        "worse": failure(), "fixed": {},
+        "worse": failure(),
+        "fixed": {},
     }
     settings = [Setting(kind="accuracy"), Setting(kind="accuracy", mode="training"), Setting()]
     night("new", models, settings)
     done = gate("new", expected)
     assert done.verdicts == {
-        "same": "pass", "more": "regressed", "fewer": "improved", "wrong": "broken",
-        "known": "pass", "worse": "broken", "fixed": "improved",
+        "same": "pass",
+        "more": "regressed",
+        "fewer": "improved",
+        "wrong": "broken",
+        "known": "pass",
+        "worse": "broken",
+        "fixed": "improved",
     }
     assert len(done.records) == 7
     assert "14 case(s) are not judged" in done.stderr

@@ -98,6 +98,15 @@ def test_imported_years_continue_into_our_own_runs():
     assert shift["note"] == "measured by dynamo, then benchfleet"
 
 
+def test_cold_start_takes_upstreams_compile_time_where_that_is_all_there_is():
+    night("results", {"a": {"compile_s": 5}})
+    night("results", {"a": {"compile_s": 6, "cold_start_s": 7}})
+    assert [p["value"] for p in history("point", "--model", "a", "--metric", "cold_start")] == [
+        5,
+        7,
+    ]
+
+
 def test_what_is_not_there_is_named():
     night("results", {"resnet": 1}, suite="smoke")
     assert "did you mean 'resnet'" in cli("history", "results", "--model", "resnt").stderr

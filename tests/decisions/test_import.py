@@ -29,10 +29,20 @@ def values(*arguments):
 def test_a_performance_csv():
     alexnet, bert, broken = imported(PERFORMANCE, NAME)
     expected = {
-        "backend": "inductor", "variant": "no_cudagraphs", "suite": "huggingface",
-        "precision": "amp", "mode": "training", "device": "cuda", "kind": "performance",
-        "batch_size": 128, "speedup": 1.25, "latency_ms": 8.5, "compile_s": 6.5,
-        "peak_memory_bytes": 2 * 10**9, "harness": "dynamo", "imported_from": f"in/{NAME}",
+        "backend": "inductor",
+        "variant": "no_cudagraphs",
+        "suite": "huggingface",
+        "precision": "amp",
+        "mode": "training",
+        "device": "cuda",
+        "kind": "performance",
+        "batch_size": 128,
+        "speedup": 1.25,
+        "latency_ms": 8.5,
+        "compile_s": 6.5,
+        "peak_memory_bytes": 2 * 10**9,
+        "harness": "dynamo",
+        "imported_from": f"in/{NAME}",
         **dict.fromkeys(["cold_start_s", "graph_breaks", "torch_version", "finished_at"]),
     }
     assert {name: alexnet[name] for name in expected} == expected
@@ -160,6 +170,9 @@ REFUSED = [
     ("a.csv", "name,speedup\na,1\nname,accuracy\na,pass\n", "line 4: a table of another kind"),
     ("a.csv", "name,speedup\n" + "a" * 70_000, "line 2: longer than the limit"),
     ("a.csv", "name,speedup" + "\n" * 1_000_001, "longer than the limit of 1,000,000 lines"),
+    ("a.csv", "name,speedup\na,about 1.5\n", "line 2: speedup is 'about 1.5'"),
+    ("a.csv", "name,speedup\na,1\nTotal,1\n", "line 3: 'Total' is not a case"),
+    ("a.json", " ", "the file is empty"),
     ("a.csv", b"PK\x03\x04", "save the sheet as CSV"),
     ("a.csv", b"\x00\x81\x01", "not text"),
     ("a.json", '{"a":\n\n}', "line 3: not valid JSON"),
@@ -242,8 +255,11 @@ def test_dates_in_paths(path, date):
 def test_settings_in_names():
     assert setting_in("results") == setting_in("example_champion") == {}
     assert setting_in("inductor_aot_inductor_timm_models_bfloat16_inference_cpu_x86") == {
-        "backend": "aot_inductor", "suite": "timm_models", "precision": "bfloat16",
-        "mode": "inference", "device": "cpu",
+        "backend": "aot_inductor",
+        "suite": "timm_models",
+        "precision": "bfloat16",
+        "mode": "inference",
+        "device": "cpu",
     }
 
 

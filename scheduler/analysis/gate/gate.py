@@ -137,7 +137,7 @@ def _figure_warnings(cases: list[Judged], rules: Rules) -> list[str]:
 
 
 def _describe(baseline: Baseline, expected: Side) -> str:
-    if expected.file or not baseline.runs:
+    if expected.file or len(expected.runs) < 2 or not baseline.runs:
         return expected.location
     if len(baseline.runs) == 1:
         return f"{baseline.runs[0].label} of {expected.location}"

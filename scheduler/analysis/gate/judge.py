@@ -15,8 +15,8 @@ from scheduler.formats.status_words import word_for
 from schemas.row import FAILURES
 from schemas.verdict import VERDICTS, Verdict
 
-_MODEL_BAND = bands.fixed(bands.MODEL_THRESHOLD, "the default for models")
-_OPERATOR_BAND = bands.fixed(bands.OPERATOR_THRESHOLD, "the default for operators")
+_MODEL_BAND = bands.fixed(bands.MODEL_THRESHOLD, "the default band")
+_OPERATOR_BAND = bands.fixed(bands.OPERATOR_THRESHOLD, "the default band")
 
 
 @dataclass(slots=True)
@@ -70,7 +70,7 @@ class Judge:
         finding = Finding(verdict, None, column, expected, value, band, {column: ratio}, True)
         if verdict == "pass":
             return finding
-        finding.reason = f"{column} moved {ratio - 1:+.1%}, beyond the band from {band.basis}"
+        finding.reason = f"{column} moved {ratio - 1:+.1%}, beyond {band.basis}"
         noise = max(actual.machine_noise or 0, latest.machine_noise or 0)
         if self._given is None and metric.is_timed and abs(ratio - 1) <= noise:
             finding.verdict = "inconclusive"

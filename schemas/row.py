@@ -131,6 +131,12 @@ class Row(Schema):
     gpu_throttle_reasons: list[str] | None = None
     gpu_other_processes: int | None = None
 
+    # Origin
+    suite: str | None = None
+    operator: str | None = None
+    harness: str | None = None
+    imported_from: str | None = None
+
     format_version: int = FORMAT_VERSION
 
     @model_validator(mode="after")

@@ -1,10 +1,15 @@
 """The `benchfleet` command."""
 
 import importlib
+import io
+import sys
 
 import click
 
-COMMANDS = ("run", "plan", "list", "validate", "doctor", "summary", "query", "merge")
+COMMANDS = (
+    *("run", "plan", "list", "validate", "doctor"),
+    *("summary", "query", "merge", "gate", "history", "report", "import", "export"),
+)
 
 
 class _Commands(click.Group):
@@ -24,3 +29,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="benchfleet")
 def main() -> None:
     """A distributed, partitioned benchmark scheduler for PyTorch models."""
+    # Names come from other people's files, and the terminal may be unable to show them.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

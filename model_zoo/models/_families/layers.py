@@ -56,7 +56,7 @@ class Attention(nn.Module):
         return branch
 
     def _by_head(self, states: torch.Tensor) -> torch.Tensor:
-        return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(states, -1, (self.heads, -1)).transpose(1, 2)
 
 
 def padding_mask(batch_size: int, length: int) -> torch.Tensor:

@@ -1,0 +1,114 @@
+"""Measures the built-in models' planner costs. docs/zoo.md explains the two figures.
+
+make zoo
+python benchmarks/model_costs.py results/zoo --write
+"""
+
+import multiprocessing
+import re
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import click
+import torch
+
+from model_zoo.discovery import METADATA_FILE, find_models, folder_of, read_model
+from scheduler.measure.model_code import ModelCode
+from scheduler.measure.spec import Spec
+from scheduler.measure.subject import Subject
+from scheduler.measure.tensors import tensors_in
+from scheduler.store.results import Results
+from scheduler.store.sql import query
+from schemas.batch_size import BatchSize, resolve_batch_size
+from schemas.case import Setting
+from schemas.device import Device
+from schemas.errors import UserError
+from schemas.plan import Model
+
+# The fewest that a performance case runs: its first call, and then, for eager and for the
+# backend, two to warm up, three timed and one for memory.
+STEPS = 13
+# A larger batch is timed in part, and its time scaled up.
+TIMED_S = 1.0
+
+# A case that raised or died stopped early, and says nothing of the cost.
+TINY_COSTS = """
+    select model, avg(wall_s) as seconds from (
+        select model, arg_max(wall_s, finished_at) as wall_s from results
+        where scale = 'tiny' and backend = 'inductor' and kind = 'accuracy' and device = 'cpu'
+            and precision = 'float32' and status in ('ok', 'accuracy_failed')
+        group by model, mode
+    ) group by model
+"""
+
+
+def tiny_costs(results: str) -> dict[str, float]:
+    rows = query(Results.open(results), TINY_COSTS).to_pylist()
+    return {row["model"]: row["seconds"] for row in rows}
+
+
+def forward_s(subject: Subject) -> float:
+    started = time.perf_counter()
+    with torch.no_grad():
+        output = subject.module(*subject.args, **subject.kwargs)
+    seconds = time.perf_counter() - started
+    if not all(tensor.isfinite().all() for tensor in tensors_in(output)):
+        raise ValueError("the output is not finite")
+    return seconds
+
+
+def full_size_parts(model: Model) -> tuple[float, float]:
+    """Seconds to build the model, and for an eager inference step at its CPU batch size."""
+    torch.set_num_threads(1)
+    batch = resolve_batch_size(model.metadata, Setting(), Device("cpu", "cpu"))
+    assert isinstance(batch, BatchSize)
+    code = ModelCode(folder_of(model), model.metadata.builder)
+    spec = Spec(params=model.metadata.params, batch_size=1)
+    started = time.perf_counter()
+    subject = Subject.build(code, spec)
+    build_s = time.perf_counter() - started
+    if (single_s := forward_s(subject)) > TIMED_S:
+        return build_s, single_s * batch.size
+
+    timed = min(batch.size, int(TIMED_S / single_s))
+    inputs = code.required_hook("example_inputs", spec)(timed)
+    args, kwargs = ((), inputs) if isinstance(inputs, dict) else (inputs, {})
+    return build_s, forward_s(replace(subject, args=args, kwargs=kwargs)) * batch.size / timed
+
+
+def write_cost(model: Model, tiny_s: float, full_s: float) -> None:
+    """Edits the text, which keeps the file's comments and layout."""
+    path = folder_of(model) / METADATA_FILE
+    description, rest = re.sub(r"(?m)^cost_s: .*\n", "", path.read_text()).split("\n", 1)
+    path.write_text(f"{description}\ncost_s: {{tiny: {tiny_s:.0f}, full: {full_s:.0f}}}\n{rest}")
+
+
+@click.command(help=__doc__)
+@click.argument("results")
+@click.argument("names", nargs=-1)
+@click.option("--write", is_flag=True, help="Put the costs in each model's metadata.")
+def main(results: str, names: tuple[str, ...], write: bool) -> None:
+    try:
+        tiny = tiny_costs(results)
+    except UserError as error:
+        raise click.UsageError(str(error)) from error
+    known = find_models([], click.echo)
+    names = names or tuple(known)
+    if lacking := [name for name in names if name not in tiny or name not in known]:
+        raise click.UsageError(f"{results} has no `make zoo` row for {', '.join(lacking)}")
+
+    click.echo("model,tiny_s,build_s,step_s,full_s")
+    for name in names:
+        model = read_model(name, None, click.echo)
+        # A process for each model, so that its memory goes back.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            build_s, step_s = pool.submit(full_size_parts, model).result()
+        full_s = tiny[name] + build_s + STEPS * step_s
+        click.echo(f"{name},{tiny[name]:.1f},{build_s:.1f},{step_s:.3f},{full_s:.1f}")
+        if write:
+            write_cost(model, tiny[name], full_s)
+
+
+if __name__ == "__main__":
+    main()

@@ -13,7 +13,8 @@ from dataclasses import replace
 import click
 import torch
 
-from model_zoo.discovery import METADATA_FILE, find_models, folder_of, read_model
+from model_zoo.discovery import Catalogue
+from model_zoo.folders import METADATA_FILE, folder_of
 from scheduler.measure.model_code import ModelCode
 from scheduler.measure.spec import Spec
 from scheduler.measure.subject import Subject
@@ -24,7 +25,7 @@ from schemas.batch_size import BatchSize, resolve_batch_size
 from schemas.case import Setting
 from schemas.device import Device
 from schemas.errors import UserError
-from schemas.plan import Model
+from schemas.model import Model
 
 # The fewest that a performance case runs: its first call, and then, for eager and for the
 # backend, two to warm up, three timed and one for memory.
@@ -93,14 +94,15 @@ def main(results: str, names: tuple[str, ...], write: bool) -> None:
         tiny = tiny_costs(results)
     except UserError as error:
         raise click.UsageError(str(error)) from error
-    known = find_models([], click.echo)
+    catalogue = Catalogue([], click.echo)
+    known = catalogue.names
     names = names or tuple(known)
     if lacking := [name for name in names if name not in tiny or name not in known]:
         raise click.UsageError(f"{results} has no `make zoo` row for {', '.join(lacking)}")
 
     click.echo("model,tiny_s,build_s,step_s,full_s")
     for name in names:
-        model = read_model(name, None, click.echo)
+        model = catalogue.read(name)
         # A process for each model, so that its memory goes back.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             build_s, step_s = pool.submit(full_size_parts, model).result()

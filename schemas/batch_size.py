@@ -45,6 +45,7 @@ def resolve_batch_size(
     }
     on_device = next((size for key in device.keys if (size := sizes.get(key))), None)
     chosen = BatchSize(on_device, "device") if on_device else default
-    if setting.kind == "accuracy" and chosen.size > ACCURACY_CAP:
-        return BatchSize(ACCURACY_CAP, "accuracy_cap")
+    cap = min(ACCURACY_CAP, rules.max_accuracy_bsize or ACCURACY_CAP)
+    if setting.kind == "accuracy" and chosen.size > cap:
+        return BatchSize(cap, "accuracy_cap")
     return chosen

@@ -40,6 +40,9 @@ class Setting(Schema):
     compile_mode: CompileMode | None = None
     channels_last: StrictBool = False
     deterministic: StrictBool = False
+    pretrained: StrictBool = False
+    # Only where one run has several interpreters; a lone one is part of the method.
+    python: Text | None = None
     env: dict[Text, str] = Field(default_factory=dict)
 
     @model_validator(mode="before")
@@ -59,6 +62,9 @@ class Setting(Schema):
     def key(self) -> str:
         return digest(self.stated(), 8)
 
+    def replace(self, **fields: Any) -> "Setting":
+        return Setting(**self.stated() | fields) if fields else self
+
     def variant(self, device: DeviceType) -> str:
         """The switches that differ from a plain run on `device`, as one label."""
         labels = [
@@ -68,6 +74,8 @@ class Setting(Schema):
             self.compile_mode and f"mode={self.compile_mode}",
             self.channels_last and "channels_last",
             self.deterministic and "deterministic",
+            self.pretrained and "pretrained",
+            self.python and f"python={self.python}",
             self.amp_dtype not in (None, default_amp_dtype(device)) and f"amp={self.amp_dtype}",
             *(f"{name}={value}" for name, value in sorted(self.env.items())),
         ]

@@ -1,8 +1,10 @@
 """Errors that are the user's to fix, and the exit codes of every command."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
+
+Warn = Callable[[str], None]
 
 
 class ExitCode(IntEnum):

@@ -1,6 +1,6 @@
 """A model's `metadata.yaml`."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, StrictBool, field_validator, model_validator
 
@@ -10,7 +10,7 @@ from schemas.device import Device, canonical_name
 
 # TorchBench's words for its tests, and ours. Its `example` test is the accuracy check.
 _TESTS = {"train": "training", "eval": "inference", "example": "accuracy"}
-_SECTIONS = ("devices", "not_implemented", "requires", "params")
+_SECTIONS = ("devices", "not_implemented", "requires", "params", "input_sets")
 
 
 class DeviceSizes(Schema):
@@ -56,6 +56,7 @@ class BatchSizeRules(Schema):
     default_train_bsize: Count | None = None
     default_eval_bsize: Count | None = None
     allow_customize_bsize: StrictBool | None = None
+    max_accuracy_bsize: Count | None = None
     devices: dict[Text, DeviceSizes] = Field(default_factory=dict)
 
     @model_validator(mode="before")
@@ -83,10 +84,23 @@ class BatchSizeRules(Schema):
         return devices
 
 
+class InputSet(Schema):
+    """Named inputs: from a file if it has one, else from `example_inputs(input_set=...)`."""
+
+    file: Text | None = None
+    # Which of the inputs that are bundled into a TorchScript file.
+    index: Annotated[int, Field(strict=True, ge=0)] = 0
+    # For a file whose first tensor does not have the batch first.
+    batch_size: Count | None = None
+    detections: Annotated[int, Field(strict=True, ge=0)] | None = None
+
+
 class Metadata(BatchSizeRules):
     description: str | None = None
     # The file with its code, from its own folder. A family of models shares one.
     builder: Text = "model.py"
+    workload: Literal["step", "operator", "job"] = "step"
+    input_sets: dict[Text, InputSet] = Field(default_factory=dict)
     not_implemented: tuple[NotImplementedRule, ...] = ()
     requires: tuple[Text, ...] = ()
     params: dict[str, JsonValue] = Field(default_factory=dict)
@@ -101,6 +115,13 @@ class Metadata(BatchSizeRules):
     eval_deterministic: StrictBool = False
     train_deterministic: StrictBool = False
     skip_cuda_memory_leak: StrictBool = False
+
+    @field_validator("input_sets", mode="before")
+    @classmethod
+    def _a_name_is_enough(cls, sets: Any) -> Any:
+        if not isinstance(sets, dict):
+            return sets
+        return {name: {} if entry is None else entry for name, entry in sets.items()}
 
     @field_validator("builder")
     @classmethod

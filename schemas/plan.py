@@ -8,19 +8,11 @@ from pydantic import Field, model_validator
 
 from schemas.base import Schema, digest
 from schemas.case import Case, Setting
-from schemas.metadata import Metadata
+from schemas.comparison import Comparison
+from schemas.model import Model
 from schemas.suite import Method
 
 FORMAT_VERSION = 1
-
-
-class Model(Schema):
-    """One folder of a zoo. `problem` says why its metadata is unusable, if it is."""
-
-    name: str
-    zoo: str | None = None
-    metadata: Metadata = Field(default_factory=Metadata)
-    problem: str | None = None
 
 
 class Partition(Schema):
@@ -40,6 +32,7 @@ class Plan(Schema):
     device_aliases: dict[str, str] = Field(default_factory=dict)
     no_skip: bool = False
     named_models: tuple[str, ...] = ()
+    comparison: Comparison | None = None
 
     @model_validator(mode="after")
     def _each_model_has_one_partition(self) -> Self:
@@ -64,6 +57,7 @@ class Plan(Schema):
             "method": self.method.stated(),
             "device_aliases": self.device_aliases,
             "no_skip": self.no_skip,
+            "comparison": self.comparison and self.comparison.identity,
         }
 
     @cached_property
@@ -83,8 +77,16 @@ class Plan(Schema):
 
     @cached_property
     def settings(self) -> list[Setting]:
-        return list({case.setting.key: case.setting for case in self.cases}.values())
+        return settings_in_effect(self.cases, self.comparison)
 
     def cases_in(self, partition_ids: Iterable[int]) -> list[Case]:
         wanted = set(partition_ids)
         return [case for case in self.cases if self.partition_of[case.model] in wanted]
+
+
+def settings_in_effect(cases: Iterable[Case], comparison: Comparison | None) -> list[Setting]:
+    """Those that case processes will be given."""
+    settings = list({case.setting.key: case.setting for case in cases}.values())
+    if comparison:
+        settings = [arm.setting_from(setting) for setting in settings for arm in comparison.arms]
+    return settings

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from schemas.base import Kind, Mode, Schema
 from schemas.batch_size import BatchSizeSource
 from schemas.plan import FORMAT_VERSION
+from schemas.verdict import Verdict
 
 Status = Literal[
     "ok", "skipped", "failed", "crashed", "timeout", "oom", "accuracy_failed", "not_run"
@@ -34,6 +35,8 @@ class Row(Schema):
     batch_size: int | None = None
     batch_size_source: BatchSizeSource | None = None
     input_set: str | None = None
+    input_checksum: str | None = None
+    detections: int | None = None
     model_source: str | None = None
 
     # Outcome
@@ -111,6 +114,33 @@ class Row(Schema):
     stop_reason: str | None = None
     skipped_optimizer_steps: int | None = None
 
+    # Whole jobs
+    epochs: int | None = None
+    epoch_s: list[float] | None = None
+    total_s: float | None = None
+    final_loss: float | None = None
+    dataset: str | None = None
+
+    # Comparison. The other columns are then the candidate's.
+    verdict: Verdict | None = None
+    verdict_reason: str | None = None
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    ratio_confidence: float | None = None
+    pair_ratios: list[float] | None = None
+    alternation: str | None = None
+    cold_start_ratio: float | None = None
+    cold_start_ratio_low: float | None = None
+    cold_start_ratio_high: float | None = None
+    memory_ratio: float | None = None
+    memory_ratio_low: float | None = None
+    memory_ratio_high: float | None = None
+    baseline_latency_ms: float | None = None
+    baseline_cold_start_s: float | None = None
+    baseline_peak_memory_bytes: int | None = None
+    baseline_torch_version: str | None = None
+
     # Accuracy
     accuracy_reference: str | None = None
     accuracy_tolerance: float | None = None
@@ -122,6 +152,7 @@ class Row(Schema):
     eager_peak_memory_bytes: int | None = None
     peak_rss_bytes: int | None = None
     peak_pss_bytes: int | None = None
+    peak_gpu_memory_bytes: int | None = None
 
     # GPU state while timing
     gpu_clock_mhz: int | None = None

@@ -20,6 +20,7 @@ from schemas.base import (
 from schemas.case import CompileMode, Setting
 
 T = TypeVar("T")
+Tag = Literal["short", "long", "all"]
 
 
 def _as_list(value: Any) -> Any:
@@ -40,6 +41,7 @@ class Grid(Schema):
     precision: OneOrMore[Precision] | None = None
     amp_dtype: OneOrMore[AmpDtype] | None = None
     batch_size: OneOrMore[Count] | None = None
+    input_set: OneOrMore[Text] | None = None
     scale: OneOrMore[Scale] | None = None
     cudagraphs: OneOrMore[StrictBool] | None = None
     dynamic: OneOrMore[Literal["shapes", "batch"] | None] | None = None
@@ -47,6 +49,8 @@ class Grid(Schema):
     compile_mode: OneOrMore[CompileMode] | None = None
     channels_last: OneOrMore[StrictBool] | None = None
     deterministic: OneOrMore[StrictBool] | None = None
+    pretrained: OneOrMore[StrictBool] | None = None
+    python: OneOrMore[Text] | None = None
     env: dict[Text, EnvValue] = Field(default_factory=dict)
 
     def settings(self, override: "Grid") -> list[Setting]:
@@ -67,11 +71,22 @@ class Method(Schema):
     allocator: Literal["steady", "system"] = "steady"
     isolation: Literal["fork", "spawn"] = "fork"
     python: Text | None = None
+    epochs: Count = 3
+    data_dir: Text | None = None
+
+
+class Operators(Schema):
+    """Which operators' grids to run. With no `names`, all of them."""
+
+    tag: Tag = "short"
+    names: OneOrMore[Text] | None = None
 
 
 class Suite(Schema):
     description: str | None = None
     models: OneOrMore[Text] | None = None
+    operators: Operators | None = None
+    commands: dict[Text, Text] = Field(default_factory=dict)
     exclude: list[Text] = Field(default_factory=list)
     settings: OneOrMore[Grid] = Field(default_factory=lambda: [Grid()])
     method: Method = Field(default_factory=Method)

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from schemas.errors import did_you_mean
+from schemas.errors import Warn, did_you_mean
 from schemas.yaml_file import YamlError, read_yaml
 
 S = TypeVar("S", bound=BaseModel)
@@ -45,6 +45,11 @@ class Checked(Generic[S]):
 
     value: S | None
     problems: list[Problem]
+
+    def warn_of_ignored(self, warn: Warn) -> None:
+        for problem in self.problems:
+            ignored = "rule" if problem.key.startswith("not_implemented[") else "key"
+            warn(f"{problem} (the {ignored} is ignored)")
 
 
 def check_file(path: Path, schema: type[S]) -> Checked[S]:

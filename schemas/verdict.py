@@ -1,4 +1,4 @@
-"""What `gate` says of a case."""
+"""What `gate` and `compare` say of a case."""
 
 from typing import Literal, get_args
 

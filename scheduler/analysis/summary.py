@@ -18,6 +18,8 @@ SETTING_COLUMNS = (*LABEL_COLUMNS, "device_name", "torch_version")
 _MODEL_COLUMNS = (
     "status",
     "batch_size",
+    "input_set",
+    "detections",
     "speedup",
     "speedup_low",
     "speedup_high",
@@ -26,6 +28,10 @@ _MODEL_COLUMNS = (
     "cold_start_s",
     "warm_start_s",
     "peak_memory_bytes",
+    "total_s",
+    "epoch_s",
+    "final_loss",
+    "dataset",
     "suspect",
 )
 
@@ -77,12 +83,13 @@ def _group_by_setting(rows: list[Row], batch_sizes: dict[str, int | None]) -> di
 
     places: dict[str, set[str]] = defaultdict(set)
     for row in rows:
-        if row.device_name:
+        # A case that was skipped before it started knows no torch version.
+        if row.torch_version:
             places[label(row)].add(_place(row))
 
     groups: dict[str, list[Row]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.model):
-        on_several = len(places[label(row)]) > 1 and row.device_name
+        on_several = len(places[label(row)]) > 1 and row.torch_version
         groups[f"{label(row)} on {_place(row)}" if on_several else label(row)].append(row)
     return dict(sorted(groups.items()))
 
@@ -95,7 +102,7 @@ def _setting_record(label: str, rows: list[Row]) -> Record:
     passed = [row for row in rows if row.status == "ok"]
     skipped = sum(row.status == "skipped" for row in rows)
     expected = len(rows) - skipped
-    example = next((row for row in rows if row.device_name), rows[0])
+    example = max(rows, key=lambda row: (bool(row.torch_version), bool(row.device_name)))
     return {
         "setting": label,
         **{column: getattr(example, column) for column in SETTING_COLUMNS},

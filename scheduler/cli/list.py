@@ -13,8 +13,10 @@ def command(
     zoos: tuple[str, ...], suite: str | None, list_suites: bool, output_format: str
 ) -> None:
     """List the models, or the suites."""
-    from model_zoo.discovery import built_in_suites, find_models, read_model, read_suite
-    from scheduler.planning.selection import select_models
+    from model_zoo.discovery import Catalogue
+    from model_zoo.suites import built_in_suites, read_suite
+    from scheduler.planning.planner import Planner
+    from scheduler.planning.request import Request
 
     if list_suites:
         suites = [
@@ -24,8 +26,11 @@ def command(
         print_records(suites, output_format)
         return
 
-    zoo_of = find_models(zoos, warn)
-    names = select_models(zoo_of, read_suite(suite, warn), []) if suite else list(zoo_of)
+    if suite:
+        models = list(Planner(Request(suite=suite, zoos=zoos), warn).models.values())
+    else:
+        catalogue = Catalogue(zoos, warn)
+        models = [catalogue.read(name) for name in catalogue.names]
     records = [
         {
             "name": model.name,
@@ -35,6 +40,6 @@ def command(
             "fixed_batch": model.metadata.allow_customize_bsize is False,
             "description": model.problem or model.metadata.description,
         }
-        for model in (read_model(name, zoo_of[name], warn) for name in names)
+        for model in models
     ]
     print_records(records, output_format)

@@ -7,7 +7,8 @@ import sys
 import click
 
 COMMANDS = (
-    *("run", "plan", "list", "validate", "doctor"),
+    *("run", "plan", "list", "validate", "doctor", "bundle"),
+    *("compare", "bisect", "bench"),
     *("summary", "query", "merge", "gate", "history", "report", "import", "export"),
 )
 

@@ -71,7 +71,12 @@ class ProgressDisplay:
             detail = (
                 f"{row.speedup:.2f}x, {row.latency_ms:.4g} ms, cold start {row.cold_start_s:.3g} s"
             )
+        elif row.verdict and final:
+            status, detail = row.verdict, row.verdict_reason or f"{(row.ratio or 1) - 1:+.1%}"
+        elif row.total_s:
+            detail = f"{row.total_s:.3g} s" + (f" on {row.dataset} data" if row.dataset else "")
         case = f"{row.model} {row.mode} {row.kind} {row.backend} {row.precision}"
+        case += f" {row.input_set}" if row.input_set else ""
         self.say(f"[{self._done}/{self._total}] {case}: {status}" + (detail and f": {detail}"))
 
     def _render(self) -> Group:

@@ -62,6 +62,9 @@ _WHAT = [
     click.option("-k", "--filter", multiple=True, metavar="REGEX", help="Keep models that match."),
     click.option("-x", "--exclude", multiple=True, metavar="REGEX", help="Drop models that match."),
     _list("--exclude-exact", metavar="NAME", help="Drop this model."),
+    click.option("--tag-filter", "--tag_filter", type=click.Choice(["short", "long", "all"]),
+                 help="Which of the operators' grids.  [default: short]"),
+    _list("--operators", metavar="A,B", help="Only these operators, such as add,matmul."),
     _switch("--torch-only", "Drop models that need more than torch."),
     _switch("--no-skip", "Ignore not_implemented rules."),
     _choice("--scale", ["full", "tiny"], "The models' size.  [default: full]"),
@@ -86,6 +89,8 @@ _SETTING = [
           metavar="TYPE", help="cpu, cuda, xpu or mps.  [default: the workers' GPU, else cpu]"),
     click.option("--batch-size", "--batch_size", type=COUNT, metavar="N",
                  help="Instead of each model's own."),
+    _list("--input-set", metavar="NAME", help="Only this set.  [default: each that a model has]"),
+    _switch("--pretrained", "Load real weights, which may need a download."),
     _switch("--disable-cudagraphs", "They are on by default under inductor on CUDA."),
     _switch("--dynamic-shapes", "Compile for inputs of any shape."),
     _switch("--dynamic-batch-only", "Compile for any batch size."),
@@ -109,7 +114,10 @@ _METHOD = [
     _switch("--export-profiler-trace", "Store a trace from a separate, untimed pass."),
     _choice("--allocator", ["steady", "system"], "Fix glibc's thresholds.  [default: steady]"),
     _choice("--isolation", ["fork", "spawn"], "How case processes start.  [default: fork]"),
-    click.option("--python", metavar="PATH", help="Run cases under this interpreter."),
+    click.option("--python", multiple=True, metavar="PATH",
+                 help="Run cases under this interpreter. Repeat it to run them under each."),
+    click.option("--epochs", type=COUNT, metavar="N", help="Of a whole job.  [default: 3]"),
+    click.option("--data-dir", metavar="DIR", help="Real data for jobs.  [default: synthetic]"),
 ]
 _WHERE = [
     click.option("--total-partitions", type=click.IntRange(1, 100_000), metavar="N",
@@ -155,7 +163,14 @@ _ACCEPTED = [
 ]
 
 
+def with_options(options: list[Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
 def run_flags(command: F) -> F:
-    for option in reversed([*_WHAT, *_SETTING, *_METHOD, *_WHERE, *_OUT, *_ACCEPTED]):
-        command = option(command)
-    return command
+    return with_options([*_WHAT, *_SETTING, *_METHOD, *_WHERE, *_OUT, *_ACCEPTED])(command)

@@ -1,12 +1,13 @@
 """Turns the flags of `run` and `plan` into a source of plans and an order."""
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from scheduler.cli.common import warn
-from scheduler.planning.planner import Request
+from scheduler.planning.request import ComparisonRequest, Request
 from scheduler.planning.selection import Filters
 from scheduler.running.plan_source import FromFile, FromRequest, PlanSource
 from schemas.environment import variants_in
@@ -22,12 +23,14 @@ Flags = dict[str, Any]
 _SMALLEST_MEMORY_LIMIT = 1 << 20
 
 
-def plan_source(flags: Flags) -> PlanSource:
+def plan_source(flags: Flags, comparison: ComparisonRequest | None = None) -> PlanSource:
     if flags["plan"]:
+        if comparison:
+            raise UserError("--plan is run as it is, by `run`; give compare the plan's own flags")
         if _request(flags, {}) != Request(partition_id=flags["partition_id"]) or flags["history"]:
             raise UserError("--plan is run as it is: drop the flags that select, set or split")
         return FromFile(flags["plan"], flags["total_partitions"])
-    request = _request(flags, variants_in(os.environ))
+    request = replace(_request(flags, variants_in(os.environ)), comparison=comparison)
     return FromRequest(request, flags["total_partitions"], flags["history"], warn)
 
 
@@ -47,6 +50,7 @@ def order(flags: Flags) -> "Order":
         wait_for_workers_s=flags["wait_for_workers"],
         timeout_s=flags["timeout"] or Order.timeout_s,
         memory_limit_bytes=_size(flags["memory_limit"]) if flags["memory_limit"] else None,
+        budget_s=flags.get("budget"),
         policy=Policy(steal=not flags["no_steal"], model_retries=flags["retries"]),
         results=lasting(flags["results"]),
         output=flags["output"] and lasting(flags["output"]),
@@ -60,12 +64,14 @@ def _request(flags: Flags, variants: dict[str, str]) -> Request:
     if flags["only"] and flags["models"]:
         raise UserError("--only and --models both select models: give one")
     method = {
-        **{name: flags[name] for name in ("threads", "repeat", "target_interval", "python")},
-        **{name: flags[name] for name in ("allocator", "isolation")},
+        **{name: flags[name] for name in ("threads", "repeat", "target_interval", "epochs")},
+        **{name: flags[name] for name in ("allocator", "isolation", "data_dir")},
+        "python": flags["python"][0] if len(flags["python"]) == 1 else None,
         "time_budget_s": flags["time_budget"],
         "warm_start": flags["warm_start_latency"],
         "profiler_trace": flags["export_profiler_trace"],
     }
+    operators = {"tag": flags["tag_filter"], "names": flags["operators"]}
     return Request(
         suite=flags["suite"],
         zoos=flags["zoo"],
@@ -74,14 +80,15 @@ def _request(flags: Flags, variants: dict[str, str]) -> Request:
         filters=Filters(flags["filter"], flags["exclude"], flags["exclude_exact"]),
         torch_only=flags["torch_only"],
         no_skip=flags["no_skip"],
-        grid=_grid(flags, variants),
+        operators={name: value for name, value in operators.items() if value},
+        grid=grid_from(flags, variants),
         method={name: value for name, value in method.items() if value},
         strategy=flags["strategy"] or Request.strategy,
         partition_id=flags["partition_id"],
     )
 
 
-def _grid(flags: Flags, variants: dict[str, str]) -> Grid:
+def grid_from(flags: Flags, variants: dict[str, str]) -> Grid:
     def given(*names: str) -> list[str]:
         return [name for name in names if flags[name]]
 
@@ -98,6 +105,9 @@ def _grid(flags: Flags, variants: dict[str, str]) -> Grid:
         "cudagraphs": flags["disable_cudagraphs"] and [False],
         "compile_mode": flags["inductor_compile_mode"],
         "env": variants,
+        "input_set": list(flags["input_set"]),
+        "python": list(flags["python"]) if len(flags["python"]) > 1 else None,
+        "pretrained": flags["pretrained"],
         **{name: flags[name] for name in ("amp_dtype", "batch_size", "scale")},
         **{name: flags[name] for name in ("freezing", "channels_last", "deterministic")},
     }

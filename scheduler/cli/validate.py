@@ -16,13 +16,14 @@ def command(paths: tuple[Path, ...], output_format: str) -> ExitCode:
     A folder stands for every metadata.yaml below it, and a file by another name is checked as a
     suite. With no arguments, checks the built-in models and suites.
     """
-    from model_zoo.discovery import BUILT_IN_MODELS, METADATA_FILE, built_in_suites, model_folders
+    from model_zoo.folders import BUILT_IN_JOBS, BUILT_IN_MODELS, METADATA_FILE, model_folders
+    from model_zoo.suites import built_in_suites
     from schemas.metadata import Metadata
     from schemas.suite import Suite
     from schemas.validation import check_file
 
     files = []
-    for path in paths or (BUILT_IN_MODELS, *built_in_suites().values()):
+    for path in paths or (BUILT_IN_MODELS, BUILT_IN_JOBS, *built_in_suites().values()):
         found = sorted(path.rglob(METADATA_FILE)) if path.is_dir() else [path]
         if not found and not model_folders(path):
             raise UserError(f"{path}: no model and no {METADATA_FILE} in it")

@@ -71,6 +71,10 @@ class Dispatcher:
         self._idle: dict[str, None] = {}
         self._faults: dict[str, set[str]] = {}
 
+    @property
+    def workers(self) -> int:
+        return len(self._desks)
+
     def join(self, worker: str) -> None:
         self._desks[worker] = _Desk()
         self._idle[worker] = None

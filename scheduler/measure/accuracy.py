@@ -92,6 +92,9 @@ def _one_step(subject: Subject, prepare: Callable[[Subject], Callable[..., Any]]
         for name, parameter in subject.module.named_parameters():
             if parameter.grad is not None:
                 tensors[f"gradient of {name}"] = parameter.grad / scale
+        for name, tensor in named_tensors((*subject.args, subject.kwargs), "input"):
+            if tensor.grad is not None:
+                tensors[f"gradient of {name}"] = tensor.grad / scale
         tensors |= {f"buffer {name}": buffer for name, buffer in subject.module.named_buffers()}
     # Copied off the device, which has three more runs to hold.
     return {

@@ -9,18 +9,25 @@ from typing import Any
 
 import torch
 
-from . import accuracy, backends, compile_counters, devices
-from .closeness import Mismatch, check_close
+from . import accuracy, backends, capture_checks, compile_counters, devices, input_sets
+from .input_sets import bundle, sources
 from .model_code import ModelCode
 from .spec import Spec
-from .subject import Subject, has_batch_size, seed_everything
-from .tensors import named_tensors
-from .timing import time_steps
+from .subject import Subject, has_batch_size
+from .tensors import tensors_in
+from .timing import calls_per_loop, time_loops, time_steps
 from .wire import Reply, Verdict
-from .workload import Side, workload_for
+from .workloads import Side, Workload, workload_for
+from .workloads.invocation import Invocation
+from .workloads.job import Job
 
 
 class Commands:
+    def __init__(self) -> None:
+        self._workload: Workload
+        self._calls = 0
+        self._stored: dict[str, Any] = {}
+
     def probe(self, device: str | None) -> Reply:
         """Uses the device (by default the accelerator, else the CPU), and describes it."""
         chosen = devices.open_device(device or devices.default_type())
@@ -36,60 +43,99 @@ class Commands:
     def missing_packages(self, names: list[str]) -> Reply:
         return {"names": [name for name in names if not importlib.util.find_spec(name)]}
 
-    def describe(self, folder: str, builder: str = "model.py") -> Reply:
+    def describe(
+        self,
+        folder: str,
+        builder: str = "model.py",
+        loader: str = "hooks",
+        params: dict[str, Any] | None = None,
+    ) -> Reply:
         """Imports the model's code, and returns the batch-size rules that it declares."""
-        self._code = ModelCode(Path(folder), builder)
+        self._code = ModelCode(Path(folder), builder, loader, params)
         return self._code.batch_size_rules()
 
+    def fixed_batch_size(self, file: str | None, index: int = 0) -> Reply:
+        """That of the inputs in a file, or else of those that the model's code fixes."""
+        if file is None:
+            inputs = self._code.required_hook("fixed_inputs", Spec())()
+        else:
+            inputs = input_sets.read(file, index)
+        return {"size": input_sets.batch_size_of(inputs)}
+
     def load(self, **fields: Any) -> Reply:
-        spec = Spec(**fields)
-        self._device = devices.open_device(spec.device)
-        _configure_torch(spec)
+        spec = self._configure(fields)
         backends.check_supported(spec)
         started = time.perf_counter()
+        if spec.workload == "job":
+            self._workload = job = Job(self._code, spec)
+            return {"load_s": self._seconds_since(started), "dataset": job.dataset}
         self.subject = Subject.build(self._code, spec)
+        # A model's code may have set these for itself.
+        _configure_torch(spec)
         if spec.kind == "performance":
             self._workload = workload_for(self.subject)
-        self._device.synchronize()
-        load_s = time.perf_counter() - started
+        reply = {
+            "load_s": self._seconds_since(started),
+            "input_checksum": self.subject.input_checksum,
+        }
         shapes = [list(tensor.shape) for tensor in self.subject.inputs]
-        batched = has_batch_size(shapes, self._code, spec)
-        return {"load_s": load_s, "unbatched_shapes": None if batched else shapes}
+        if spec.workload == "step" and not has_batch_size(shapes, self._code, spec):
+            return reply | {"unbatched_shapes": shapes}
+        return reply
 
     def load_calibration(self, **fields: Any) -> Reply:
         """Loads a small fixed workload, for preparing a toolchain or measuring noise."""
-        spec = Spec(**fields)
-        self._device = devices.open_device(spec.device)
-        _configure_torch(spec)
+        spec = self._configure(fields)
         layers = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU())
         self.subject = Subject(spec, layers, (torch.randn(512, 256),), {}).placed()
         self._workload = workload_for(self.subject)
         return {}
 
+    def use_own_step(self) -> Reply:
+        """From here on, a model that has an `invoke()` is stepped by that."""
+        if self._code.hook("invoke", self._spec):
+            self._workload = Invocation(self.subject, self._code)
+        return {}
+
     def first_call(self) -> Reply:
         started = time.perf_counter()
         self._workload.step("backend")()
-        self._device.synchronize()
-        seconds = time.perf_counter() - started
-        return {"seconds": seconds, **backends.report(self.subject.spec)}
+        return {"seconds": self._seconds_since(started), **backends.report(self._spec)}
+
+    def step(self) -> Reply:
+        started = time.perf_counter()
+        self._workload.step("backend")()
+        return {"seconds": self._seconds_since(started), **self._workload.check()}
 
     def compilation(self) -> Reply:
         """What has been compiled so far. Fails if the backend quietly ran eager."""
-        backends.check_compiled(self.subject.spec)
-        return backends.report(self.subject.spec)
+        backends.check_compiled(self._spec)
+        return backends.report(self._spec)
 
     def time_block(self, side: Side, steps: int) -> Reply:
-        compilations = compile_counters.compilations()
-        reply = time_steps(self._workload.step(side), steps, self._device)
+        compilations, step = compile_counters.compilations(), self._workload.step(side)
+        if self._spec.workload == "operator":
+            self._calls = self._calls or calls_per_loop(step, self._device)
+            reply = time_loops(step, self._calls, steps, self._device)
+        else:
+            reply = time_steps(step, steps, self._device)
         if side == "backend" and compile_counters.compilations() != compilations:
             reply["recompiled"] = compile_counters.last_recompile_reason()
         return reply | self._workload.check()
 
     def peak_memory(self, side: Side) -> Reply:
         transient = self._device.peak_during(self._workload.step(side))
-        if side == "backend" and self.subject.spec.uses_cudagraphs:
+        if side == "backend" and self._spec.uses_cudagraphs:
             transient += self._device.graph_pool_bytes()
         return {"bytes": self._workload.resident_bytes() + transient}
+
+    def count_detections(self) -> Reply:
+        """In an eager forward pass, by the model's own `count`, if it has one."""
+        count, subject = self._code.hook("count", self._spec), self.subject
+        if count is None:
+            return {"detections": None}
+        with subject.autocast():
+            return {"detections": int(count(subject.module(*subject.args, **subject.kwargs)))}
 
     def check_amp(self) -> Reply:
         return {"idle": self.subject.amp_is_idle()}
@@ -99,20 +145,12 @@ class Commands:
 
     def check_against_eager(self) -> Reply:
         """For backends that can capture the wrong program, as tracing does, without an error."""
-        if not backends.may_miscapture(self.subject.spec):
+        if not backends.may_miscapture(self._spec):
             return {}
-        outputs = []
-        for forward in (backends.prepare(self.subject), self.subject.module):
-            seed_everything()
-            with self.subject.autocast():
-                output = forward(*self.subject.args, **self.subject.kwargs)
-            outputs.append({n: t.detach().clone() for n, t in named_tensors(output, "output")})
-        actual, eager = outputs
-        try:
-            check_close(actual, eager, eager, 5 * accuracy.default_tolerance(self.subject))
-        except Mismatch as mismatch:
-            return {"mismatch": f"{self.subject.spec.backend} differs from eager: {mismatch}"}
-        return {}
+        return {"mismatch": capture_checks.against_eager(self.subject)}
+
+    def check_jit_optimizations(self) -> Reply:
+        return {"mismatch": capture_checks.against_unoptimized(self.subject)}
 
     def trace(self, path: str) -> Reply:
         sides: tuple[Side, ...] = ("eager", "backend")
@@ -130,6 +168,33 @@ class Commands:
             return {"value": operator.attrgetter(attribute)(self.subject.module)}
         except AttributeError as error:
             raise Verdict(str(error)) from error
+
+    def store(self, name: str, value: Any) -> Reply:
+        """With `fetch`, it shows what a command costs."""
+        self._stored[name] = value
+        return {}
+
+    def fetch(self, name: str) -> Reply:
+        return {"value": self._stored[name]}
+
+    def ping(self) -> Reply:
+        return {}
+
+    def bundle(self, files: list[str], index: int, output: str, check_size: bool) -> Reply:
+        bundle.write(sources.gather(files, index), output, check_size)
+        inputs = bundle.read(output)
+        shapes = [list(tensor.shape) for tensor in tensors_in(inputs)]
+        return {"batch_size": input_sets.batch_size_of(inputs), "shapes": shapes}
+
+    def _configure(self, fields: dict[str, Any]) -> Spec:
+        self._spec = Spec(**fields)
+        self._device = devices.open_device(self._spec.device)
+        _configure_torch(self._spec)
+        return self._spec
+
+    def _seconds_since(self, started: float) -> float:
+        self._device.synchronize()
+        return time.perf_counter() - started
 
 
 def _configure_torch(spec: Spec) -> None:

@@ -16,6 +16,13 @@ class Spec:
     input_set: str | None = None
     scale: str = "full"
     params: dict[str, Any] = field(default_factory=dict)
+    workload: str = "step"
+    pretrained: bool = False
+    data_dir: str | None = None
+    # Of the input set
+    input_file: str | None = None
+    input_index: int = 0
+    detections: int | None = None
 
     cudagraphs: bool = True
     dynamic: str | None = None

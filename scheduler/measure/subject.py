@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from . import input_sets
 from .model_code import ModelCode
 from .spec import Spec
 from .tensors import map_tensors, tensors_in
-from .wire import Verdict
+from .wire import Skip, Verdict
 
 _SEED = 1337
 _LEARNING_RATE = 1e-4
@@ -54,19 +55,31 @@ class Subject:
     kwargs: dict[str, Any]
     loss: Callable[[Any], torch.Tensor] = default_loss
     make_optimizer: Callable[..., torch.optim.Optimizer] = default_optimizer
+    input_checksum: str | None = None
 
     @classmethod
     def build(cls, code: ModelCode, spec: Spec) -> "Subject":
+        if spec.pretrained and not code.takes("build", "pretrained"):
+            raise Skip("the model has no pretrained weights: its build() takes no `pretrained`")
+        if spec.pretrained and spec.scale == "tiny" and code.takes("build", "scale"):
+            raise Skip("pretrained weights fit the full scale only")
         # Made on the CPU, so that the seed gives the same numbers whatever the device.
         seed_everything()
         module = code.required_hook("build", spec)()
         if not isinstance(module, torch.nn.Module):
             raise Verdict(f"build() returned {type(module).__name__}, not a torch.nn.Module")
         seed_everything()
-        args, kwargs = _as_arguments(code.required_hook("example_inputs", spec)(spec.batch_size))
+        if spec.input_file:
+            inputs = input_sets.read(spec.input_file, spec.input_index)
+        else:
+            inputs = code.required_hook("example_inputs", spec)(spec.batch_size)
+        args, kwargs = _as_arguments(inputs)
+        # Seeded random inputs have none: their bits may differ between processors and releases.
+        checksum = input_sets.checksum((args, kwargs)) if spec.input_set else None
         loss = code.hook("loss", spec) or default_loss
         make_optimizer = code.hook("optimizer", spec) or default_optimizer
-        return cls(spec, module.train(spec.training), args, kwargs, loss, make_optimizer).placed()
+        module.train(spec.training)
+        return cls(spec, module, args, kwargs, loss, make_optimizer, checksum).placed()
 
     def placed(self) -> "Subject":
         spec = self.spec
@@ -111,7 +124,7 @@ class Subject:
 def has_batch_size(shapes: list[list[int]], code: ModelCode, spec: Spec) -> bool:
     """Whether inputs of these shapes hold a batch of the size that was asked for."""
     size = spec.batch_size
-    if any(shape[:1] == [size] for shape in shapes):
+    if spec.input_file or any(shape[:1] == [size] for shape in shapes):
         return True
     # It may be a later dimension, or the length of a list. Or chance: ask for another and see.
     if not any(size in shape for shape in shapes) and len(shapes) % size:

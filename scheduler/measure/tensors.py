@@ -1,5 +1,6 @@
 """Finds and changes the tensors inside whatever a model takes and returns."""
 
+import ctypes
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -40,3 +41,9 @@ def storage_bytes(tensors: Iterable[torch.Tensor]) -> int:
     """Tied weights and views share a storage, which counts once."""
     storages = (t.untyped_storage() for t in tensors if t.layout == torch.strided)
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
+def raw_bytes(tensor: torch.Tensor) -> bytes:
+    """Without numpy, which an interpreter may lack."""
+    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return ctypes.string_at(dense.data_ptr(), dense.nbytes) if dense.nbytes else b""

@@ -1,11 +1,17 @@
 """Times steps by the host's clock, with the device's work finished at each reading."""
 
 import gc
+from itertools import repeat
 from time import perf_counter_ns
 
 from .devices import Device
 from .wire import Reply
-from .workload import Step
+from .workloads import Step
+
+# Long enough that reading the clock, and waiting for a GPU, are a small part of it.
+_LOOP_NS = {"cpu": 200_000}
+_GPU_LOOP_NS = 2_000_000
+_TRIAL_CALLS = 5
 
 
 def time_steps(step: Step, steps: int, device: Device) -> Reply:
@@ -31,3 +37,19 @@ def time_steps(step: Step, steps: int, device: Device) -> Reply:
         "samples_ms": [sample / 1e6 for sample in samples_ns],
         "device_samples_ms": [start.elapsed_time(end) for start, end in marks],
     }
+
+
+def calls_per_loop(call: Step, device: Device) -> int:
+    quickest_ms: float = min(time_steps(call, _TRIAL_CALLS, device)["samples_ms"])
+    return max(1, round(_LOOP_NS.get(device.type, _GPU_LOOP_NS) / 1e6 / quickest_ms))
+
+
+def time_loops(call: Step, calls: int, loops: int, device: Device) -> Reply:
+    """For calls too short to time singly: each sample is the mean over one loop."""
+
+    def loop() -> None:
+        for _ in repeat(None, calls):
+            call()
+
+    samples = time_steps(loop, loops, device)
+    return {name: [value / calls for value in values] for name, values in samples.items()}

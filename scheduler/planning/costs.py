@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from schemas.case import Case, Setting
-from schemas.plan import Model
+from schemas.model import Model
 
 UNKNOWN_COST_S = 60.0
 

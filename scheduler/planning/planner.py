@@ -1,36 +1,22 @@
 """A request becomes cases, and the cases a plan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
 
-from model_zoo.discovery import Warn, find_models, read_model, read_suite
+from model_zoo.discovery import Catalogue
+from model_zoo.suites import read_suite
+from scheduler.planning.arms import plan_comparison
+from scheduler.planning.cases import cases_of
 from scheduler.planning.costs import Observation, estimate_costs
 from scheduler.planning.partitioning import balanced, contiguous
-from scheduler.planning.selection import Filters, select_models
-from schemas.case import Case
-from schemas.errors import UserError
-from schemas.plan import Model, Partition, Plan
-from schemas.suite import Grid, Method, Suite
+from scheduler.planning.request import Request
+from scheduler.planning.selection import Selection
+from schemas.case import Case, Setting
+from schemas.errors import UserError, Warn
+from schemas.model import Model
+from schemas.plan import Partition, Plan
+from schemas.suite import Method, Operators, Suite
 
 DEFAULT_SUITE = "smoke"
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the flags ask for. `grid` and `method` override the suite's."""
-
-    suite: str | None = None
-    zoos: tuple[str, ...] = ()
-    models: tuple[str, ...] = ()
-    only: str | None = None
-    filters: Filters = field(default_factory=Filters)
-    torch_only: bool = False
-    no_skip: bool = False
-    grid: Grid = field(default_factory=Grid)
-    method: dict[str, Any] = field(default_factory=dict)
-    strategy: Literal["balanced", "contiguous"] = "balanced"
-    partition_id: int | None = None
 
 
 class Planner:
@@ -41,26 +27,31 @@ class Planner:
 
     def __init__(self, request: Request, warn: Warn) -> None:
         self._request = request
-        self._named = [request.only] if request.only else list(request.models)
-        self._suite_name = request.suite or (None if self._named or request.zoos else DEFAULT_SUITE)
-        self._suite = read_suite(self._suite_name, warn) if self._suite_name else Suite()
+        named = [request.only] if request.only else list(request.models)
+        self._suite_name = request.suite or _default_suite(request, named)
+        self._suite = _suite_for(request, self._suite_name, warn)
+        settings = _settings_for(request, self._suite)
 
-        zoo_of = find_models(request.zoos, warn)
-        self._unfiltered = select_models(zoo_of, self._suite, self._named)
-        names = [name for name in self._unfiltered if request.only or request.filters.allow(name)]
-        models = (read_model(name, zoo_of[name], warn) for name in names)
-        self.models = {model.name: model for model in models if self._wanted(model)}
+        # As upstream, the model that --only names runs even if its checkout would skip it.
+        catalogue = Catalogue(request.all_zoos, warn, checkout_skips=not request.only)
+        selection = Selection(catalogue, self._suite, self._suite_name, settings, named)
+        self._named = [selection.read(name).name for name in named]
+        self._unfiltered = selection.names
+        allowed = [name for name in selection.names if request.only or request.filters.allow(name)]
+        self.models: dict[str, Model] = {}
+        self.cases: list[Case] = []
+        for model in filter(self._wanted, map(selection.read, allowed)):
+            if cases := cases_of(model, settings):
+                self.models[model.name] = model
+                self.cases += cases
+            elif model.name in self._named:
+                raise UserError(_why_no_case(model))
         if not self.models:
             source = f"suite {self._suite_name}" if self._suite_name else "the selection"
-            raise UserError(f"the filters leave none of the models in {source}")
+            raise UserError(f"the filters and settings leave none of the models in {source}")
 
-        grids = self._suite.settings
-        settings = {s.key: s for grid in grids for s in grid.settings(request.grid)}.values()
-        self.settings = list(settings)
-        if request.grid.amp_dtype and not any(s.precision == "amp" for s in settings):
-            raise UserError("--amp-dtype needs --amp")
-        self.cases = [Case(model=name, setting=s) for name in self.models for s in settings]
         self.method = Method(**self._suite.method.stated() | request.method)
+        self.comparison = plan_comparison(request, self.models)
 
     def plan(self, total_partitions: int, history: Sequence[Observation] = ()) -> Plan:
         check_partition_id(self._request.partition_id, total_partitions)
@@ -83,14 +74,16 @@ class Planner:
             device_aliases=self._suite.device_aliases,
             no_skip=self._request.no_skip,
             named_models=tuple(name for name in self._named if name in self.models),
+            comparison=self.comparison,
         )
 
     def _wanted(self, model: Model) -> bool:
         return not (self._request.torch_only and model.metadata.requires)
 
     def _split(self, costs: dict[str, float], total: int) -> list[list[str]]:
-        if only := self._request.only:
-            return [[only] if k == (self._request.partition_id or 0) else [] for k in range(total)]
+        if self._request.only:
+            chosen = self._request.partition_id or 0
+            return [self._named if k == chosen else [] for k in range(total)]
         if self._request.strategy == "balanced":
             return balanced(costs, total)
         # As upstream, filters apply after the cut.
@@ -104,3 +97,38 @@ def check_partition_id(partition_id: int | None, total: int) -> None:
             f"--partition-id {partition_id} was asked for, but of {total} partition(s) "
             f"the ids are 0 to {total - 1}"
         )
+
+
+def _default_suite(request: Request, named: list[str]) -> str | None:
+    if request.operators:
+        return "operators"
+    return None if named or request.all_zoos else DEFAULT_SUITE
+
+
+def _suite_for(request: Request, name: str | None, warn: Warn) -> Suite:
+    suite = read_suite(name, warn) if name else Suite()
+    if not request.operators:
+        return suite
+    if suite.operators is None:
+        raise UserError(f"--tag-filter and --operators choose operators, and {name} has none")
+    operators = Operators(**suite.operators.stated() | request.operators)
+    return suite.model_copy(update={"operators": operators})
+
+
+def _settings_for(request: Request, suite: Suite) -> list[Setting]:
+    settings = [setting for grid in suite.settings for setting in grid.settings(request.grid)]
+    if request.grid.amp_dtype and not any(setting.precision == "amp" for setting in settings):
+        raise UserError("--amp-dtype needs --amp")
+    if request.comparison:
+        # A suite's accuracy cases have no time to compare.
+        settings = [setting for setting in settings if setting.kind == "performance"]
+        if not settings:
+            raise UserError("compare times cases; check accuracy with `run` and `gate`")
+    return settings
+
+
+def _why_no_case(model: Model) -> str:
+    if model.metadata.workload == "operator":
+        return f"the name {model.name} says another device or direction than the settings do"
+    known = ", ".join(model.metadata.input_sets) or "none"
+    return f"{model.name} does not have the input set that was asked for; it has {known}"

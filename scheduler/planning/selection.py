@@ -2,10 +2,15 @@
 
 import fnmatch
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from schemas.errors import UserError, did_you_mean
+from model_zoo import operators
+from model_zoo.discovery import Catalogue
+from model_zoo.suites import command_models
+from schemas.case import Setting
+from schemas.errors import UserError
+from schemas.model import Model
 from schemas.suite import Suite
 
 
@@ -25,29 +30,49 @@ class Filters:
         )
 
 
-def select_models(zoo_of: Mapping[str, str | None], suite: Suite, named: list[str]) -> list[str]:
-    """The named models, else the suite's, else those of the user's zoos, else all. Sorted."""
-    if named:
-        return sorted({_known(name, zoo_of) for name in named})
-    if suite.models:
-        selected = {name for pattern in suite.models for name in _matching(pattern, zoo_of)}
-    else:
-        selected = {name for name, zoo in zoo_of.items() if zoo is not None} or set(zoo_of)
-    excluded = {name for pattern in suite.exclude for name in fnmatch.filter(selected, pattern)}
-    return sorted(selected - excluded)
+class Selection:
+    """The named models, else the suite's, else those of the user's zoos, else all."""
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        suite: Suite,
+        suite_file: str | None,
+        settings: Sequence[Setting],
+        named: Sequence[str] = (),
+    ) -> None:
+        self._catalogue = catalogue
+        self._read = {model.name: model for model in command_models(suite, suite_file or "")}
+        if named:
+            self.names = sorted({self.read(name).name for name in named})
+            return
+        if suite.operators:
+            self._read |= {model.name: model for model in _operators(suite, settings)}
+        names = {*self._read, *(n for pattern in suite.models or () for n in self._match(pattern))}
+        if not (suite.models or suite.operators or suite.commands):
+            names = set(catalogue.users_own or catalogue.names)
+        excluded = {name for pattern in suite.exclude for name in fnmatch.filter(names, pattern)}
+        self.names = sorted(names - excluded)
+
+    def read(self, name: str) -> Model:
+        """Only when it is needed, so that a model that is filtered out raises no warning."""
+        if name not in self._read:
+            model = self._catalogue.read(name)
+            self._read[name] = self._read[model.name] = model
+        return self._read[name]
+
+    def _match(self, pattern: str) -> list[str]:
+        known = self._catalogue.names
+        if pattern in known:
+            return [pattern]
+        return fnmatch.filter(known, pattern) or [self.read(pattern).name]
 
 
-def _known(name: str, known: Mapping[str, object]) -> str:
-    if name not in known:
-        hint = did_you_mean(name, known) or "; `benchfleet list` shows them, and --zoo adds more"
-        raise UserError(f"no model is called '{name}'{hint}")
-    return name
-
-
-def _matching(pattern: str, known: Mapping[str, object]) -> list[str]:
-    if pattern in known:
-        return [pattern]
-    return fnmatch.filter(known, pattern) or [_known(pattern, known)]
+def _operators(suite: Suite, settings: Sequence[Setting]) -> list[Model]:
+    assert suite.operators is not None
+    # The device is part of an operator's name, so it cannot be left to the worker.
+    devices = dict.fromkeys(setting.device or "cpu" for setting in settings)
+    return operators.models(suite.operators, devices, {setting.mode for setting in settings})
 
 
 def _found(patterns: tuple[str, ...], name: str) -> bool:

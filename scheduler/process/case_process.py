@@ -31,6 +31,7 @@ class Watch:
     memory: TreeMemory = field(default_factory=TreeMemory)
     log: Log = field(default_factory=Log)
     on_output: Callable[[], None] = lambda: None
+    on_sample: Callable[[], None] = lambda: None
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -47,6 +48,7 @@ class CaseProcess:
         self._ending: Message | None = None
         self._oom_kills = kernel_oom_kills()
         self.pid: int | None = None
+        self._groups: set[int] = set()
 
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
@@ -58,7 +60,8 @@ class CaseProcess:
 
     def __enter__(self) -> Self:
         try:
-            self.pid = self._await_reply(sampling=False)["pid"]
+            self.pid = pid = self._await_reply(sampling=False)["pid"]
+            self._groups.add(pid)
         except BaseException:
             self.close()
             raise
@@ -81,10 +84,29 @@ class CaseProcess:
             with suppress(psutil.NoSuchProcess):
                 processes.append(psutil.Process(self.pid))
         memory.sample(processes, self.pid)
+        self._watch.on_sample()
         if memory.over_limit:
             used, limit = memory.peak_pss or memory.peak_rss or 0, memory.limit_bytes or 0
             message = f"used {used / 1e9:.2f} GB, past the memory limit of {limit / 1e9:.2f} GB"
             raise CaseEnded("oom", message)
+
+    def freeze(self) -> None:
+        """Stops every thread, since OpenMP's would go on spinning after their work is done."""
+        self._signal_all(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal_all(signal.SIGCONT)
+
+    def note_descendants(self) -> None:
+        """Finds those that have left its process group, so that they are frozen with it."""
+        for process in self.parent.others():
+            with suppress(ProcessLookupError):
+                self._groups.add(os.getpgid(process.pid))
+
+    def _signal_all(self, number: int) -> None:
+        for group in self._groups:
+            with suppress(ProcessLookupError):
+                os.killpg(group, number)
 
     def close(self) -> None:
         if self._fork and self.parent.alive:

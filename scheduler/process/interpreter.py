@@ -57,14 +57,16 @@ class Interpreter:
                 stderr=log,
                 start_new_session=True,
             )
+        self.control.send({"dynamo": launch.dynamo, "inductor": launch.inductor})
         self._launch = launch
         self.facts: Message = {}
 
-    def warm(self) -> None:
-        """Waits for the imports and the toolchain. `facts` then has their times and versions."""
+    def wait_until_warm(self) -> None:
+        """For the imports and the toolchain. `facts` then has their times and versions."""
+        if self.facts:
+            return
         try:
             keeper_pid = self._expect("keeper")
-            self.control.send({"dynamo": self._launch.dynamo, "inductor": self._launch.inductor})
             self.facts = self._expect("result")
             self._keeper = psutil.Process(keeper_pid)
             self._pid = self._keeper.children()[0].pid

@@ -70,9 +70,9 @@ def _keep(lifeline: int, control: int, command: list[str]) -> None:
 def main() -> None:
     lifeline, control, cores, *command = sys.argv[1:]
     # Ray kills a dying worker's direct children, and we must outlive the worker to do our job.
-    if pid := os.fork():
-        os.write(int(control), json.dumps({"keeper": pid}).encode() + b"\n")
+    if os.fork():
         os._exit(0)
+    os.write(int(control), json.dumps({"keeper": os.getpid()}).encode() + b"\n")
     _reset_inherited_state(json.loads(cores))
     _keep(int(lifeline), int(control), command)
     os._exit(0)

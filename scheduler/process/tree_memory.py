@@ -18,6 +18,8 @@ class TreeMemory:
         self.peak_rss: int | None = None
         self.peak_pss: int | None = None
         self.next_sample_at = 0.0
+        # Off where the case process only starts a command, and waits for it.
+        self.counts_case_process = True
 
     @property
     def over_limit(self) -> bool:
@@ -28,13 +30,14 @@ class TreeMemory:
         started = time.thread_time()
         rss = pss = unseen = 0
         for process in processes:
+            if process.pid == case_pid and not self.counts_case_process:
+                continue
             with suppress(psutil.Error):
                 memory = process.memory_full_info()
                 rss += memory.rss
                 pss += getattr(memory, "pss", 0)
-                if process.pid == case_pid:
-                    # The kernel remembers a peak that came and went between two samples.
-                    unseen = max(0, _high_water_mark(case_pid) - memory.rss)
+                # The kernel remembers a peak that came and went between two samples.
+                unseen = max(unseen, _high_water_mark(process.pid) - memory.rss)
         if rss:
             self.peak_rss = max(self.peak_rss or 0, rss + unseen)
         if pss:

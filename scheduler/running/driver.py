@@ -1,12 +1,15 @@
 """One invocation of `run`, from the order to the last row."""
 
+from collections import defaultdict
 from contextlib import ExitStack, closing
+from itertools import product
 from pathlib import Path
 
 from scheduler.cluster import whereabouts
 from scheduler.cluster.connection import Connection, connect
 from scheduler.cluster.local_gpus import GpuRequest
 from scheduler.cluster.seating import Demand
+from scheduler.running.budget import Budget
 from scheduler.running.event_loop import EventLoop
 from scheduler.running.interruption import Interruption
 from scheduler.running.ledger import Ledger
@@ -17,12 +20,15 @@ from scheduler.store.results import Results
 from scheduler.worker import zoo_transfer
 from scheduler.worker.messages import Brief, Job
 from schemas.case import Setting
+from schemas.comparison import Arm
 from schemas.errors import UserError
+from schemas.model import Model
 
 
 def drive(
     source: PlanSource, order: Order, progress: Progress, interrupted: Interruption
 ) -> Ledger:
+    budget = Budget(order.budget_s)
     results = Results(order.results)
     results.check_usable()
     # Without a number of partitions, the plan has to wait for the number of workers.
@@ -70,7 +76,7 @@ def drive(
             ready = fleet.start(seats, brief, useful)
         ledger.open()
         _announce(ledger, order, progress)
-        EventLoop(fleet, ledger, order.policy, progress).run(ready, interrupted)
+        EventLoop(fleet, ledger, order.policy, budget, progress).run(ready, interrupted)
     return ledger
 
 
@@ -91,25 +97,32 @@ def _useful_workers(ledger: Ledger, order: Order) -> int:
 
 
 def _brief(ledger: Ledger, order: Order, connection: Connection) -> Brief:
-    plan, method = ledger.plan, ledger.plan.method
-    if method.python and "/" in method.python:
-        # Not resolved: a virtual environment's python is a link that must not be followed.
-        method = method.model_copy(update={"python": str(Path(method.python).absolute())})
-    models = {case.model: plan.models[case.model] for case in ledger.to_run}
-    zoos = {model.zoo for model in models.values() if model.zoo}
+    plan = ledger.plan
+    arms = plan.comparison.arms if plan.comparison else (Arm(),)
+    examples: dict[str, Job] = {}
+    in_zoo: dict[str, dict[str, Model]] = defaultdict(dict)
+    for case, arm in product(ledger.to_run, arms):
+        if model := arm.model_from(plan.models[case.model]):
+            examples.setdefault(arm.setting.get("backend", case.setting.backend), Job(case, model))
+            if model.zoo:
+                in_zoo[model.zoo][model.name] = model
     return Brief(
         settings=plan.settings,
-        method=method,
+        method=plan.method,
         device_aliases=plan.device_aliases,
         no_skip=plan.no_skip,
         timeout_s=order.timeout_s,
         memory_limit_bytes=order.memory_limit_bytes,
-        examples={c.setting.backend: Job(c, models[c.model]) for c in reversed(ledger.to_run)},
+        examples=examples,
         environment=connection.environment,
         zoos={
-            zoo: Path(zoo).resolve() if connection.embedded else zoo_transfer.pack(zoo, models)
-            for zoo in zoos
+            zoo: Path(zoo).resolve()
+            if connection.embedded
+            else zoo_transfer.pack(zoo, list(models.values()))
+            for zoo, models in in_zoo.items()
         },
+        comparison=plan.comparison,
+        planned_cases=len(plan.cases),
     )
 
 

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 from scheduler.cluster.dispatcher import Dispatcher, Policy, Result
 from scheduler.cluster.events import Finished, Lost, Ready, Updated
+from scheduler.running.budget import Budget
 from scheduler.running.ledger import Ledger
 from scheduler.running.progress import Progress
 from scheduler.worker.messages import Introduction, Job, Outcome, Update, failure_reason
+from schemas.case import Case
 from schemas.row import FAILURES
 
 if TYPE_CHECKING:
@@ -15,8 +17,10 @@ if TYPE_CHECKING:
 
 
 class EventLoop:
-    def __init__(self, fleet: "Fleet", ledger: Ledger, policy: Policy, progress: Progress) -> None:
-        self._fleet, self._ledger, self._progress = fleet, ledger, progress
+    def __init__(
+        self, fleet: "Fleet", ledger: Ledger, policy: Policy, budget: Budget, progress: Progress
+    ) -> None:
+        self._fleet, self._ledger, self._budget, self._progress = fleet, ledger, budget, progress
         self._dispatcher = Dispatcher(ledger.plan, ledger.to_run, policy)
         self._introductions: dict[str, Introduction] = {}
         self._updates: dict[str, Update] = {}
@@ -29,7 +33,7 @@ class EventLoop:
         while self._dispatcher.open_cases and not (interrupted() or self._fleet.exhausted):
             for worker, task in self._dispatcher.assign():
                 self._updates[worker] = Update()
-                self._fleet.run(worker, Job(task.case, self._ledger.plan.models[task.case.model]))
+                self._fleet.run(worker, self._job_for(task.case))
             match self._fleet.next_event():
                 case Ready(worker):
                     self._welcome(worker)
@@ -48,6 +52,10 @@ class EventLoop:
         for task in self._dispatcher.abandon():
             outcome = Outcome({"status": "not_run", "reason": reason})
             self._ledger.record(task.case, outcome, worker=None, final=True)
+
+    def _job_for(self, case: Case) -> Job:
+        allowance = self._budget.allowance(self._dispatcher.open_cases, self._dispatcher.workers)
+        return Job(case, self._ledger.plan.models[case.model], allowance)
 
     def _welcome(self, worker: str) -> None:
         introduction = self._introductions[worker] = self._fleet.introduction(worker)

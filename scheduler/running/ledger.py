@@ -48,9 +48,15 @@ class Ledger:
 
     def record(self, case: Case, outcome: Outcome, worker: str | None, final: bool) -> Row:
         self._attempts[case.case_id] += 1
-        setting, flaky = case.setting, self.plan.models[case.model].metadata.flaky
-        device = setting.device or outcome.columns.get("device")
-        columns = outcome.columns | {
+        setting, model, columns = case.setting, self.plan.models[case.model], outcome.columns
+        if comparison := self.plan.comparison:
+            setting = comparison.candidate.setting_from(setting)
+            # For a case that ended before its worker could judge it.
+            verdict = "inconclusive" if columns["status"] == "not_run" else "broken"
+            headline = columns.get("reason", "").partition("\n")[0]
+            columns = {"verdict": verdict, "verdict_reason": headline} | columns
+        device = setting.device or columns.get("device")
+        columns = columns | {
             "run_id": self.run.run_id,
             "case_id": case.case_id,
             "model": case.model,
@@ -60,7 +66,8 @@ class Ledger:
             "device": device,
             "amp_dtype": setting.amp_dtype_on(device) if device else setting.amp_dtype,
             "variant": setting.variant(device or "cuda"),
-            "flaky": flaky,
+            "flaky": model.metadata.flaky,
+            "operator": model.operator,
             "suite": self.plan.suite,
             "attempt": self._attempts[case.case_id],
             "partition_id": self.plan.partition_of[case.model],
@@ -89,6 +96,8 @@ class Ledger:
 
     def verdict(self, rows: list[Row]) -> tuple[ExitCode, str | None]:
         """The exit code, and why it is not 0."""
+        if failing := sum(row.verdict in ("regressed", "broken") for row in rows):
+            return ExitCode.FAILED, f"{failing} of {len(self.owed)} cases regressed or broke"
         if failed := sum(row.status in FAILURES for row in rows):
             return ExitCode.FAILED, f"{failed} of {len(self.owed)} cases failed"
         if missing := len(self.owed) - sum(row.status != "not_run" for row in rows):
@@ -98,6 +107,8 @@ class Ledger:
             return ExitCode.INCOMPLETE, f"{', '.join(named)} was asked for by name, but skipped"
         if rows and all(row.status == "skipped" for row in rows):
             return ExitCode.INCOMPLETE, "nothing was measured: every case was skipped"
+        if rows and self.plan.comparison and all(row.ratio is None for row in rows):
+            return ExitCode.INCOMPLETE, "nothing was compared: no case ran in both arms"
         return ExitCode.OK, None
 
     def _find_run(self) -> Run:

@@ -18,6 +18,7 @@ class Order:
 
     timeout_s: float = DEFAULT_TIMEOUT_S
     memory_limit_bytes: int | None = None
+    budget_s: float | None = None
     policy: Policy = field(default_factory=Policy)
 
     results: str = "results"

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from model_zoo.discovery import Warn, folder_of
+from model_zoo.folders import folder_of
 from scheduler.planning.costs import Observation
-from scheduler.planning.planner import Planner, Request
+from scheduler.planning.planner import Planner
+from scheduler.planning.request import Request
 from schemas.case import Setting
-from schemas.errors import UserError
-from schemas.plan import Plan
+from schemas.errors import UserError, Warn
+from schemas.plan import Plan, settings_in_effect
 from schemas.suite import Method
 
 
@@ -19,7 +20,9 @@ class FromRequest:
         self.total_partitions = total_partitions
         self._planner = Planner(request, warn)
         self.method: Method = self._planner.method
-        self.settings: list[Setting] = self._planner.settings
+        self.settings: list[Setting] = settings_in_effect(
+            self._planner.cases, self._planner.comparison
+        )
         self._history: list[Observation] = []
         if history:
             from scheduler.formats.cost_history import read_history

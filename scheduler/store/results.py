@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import compress, count
+from itertools import compress, count, takewhile
 
 from scheduler.store.compaction import compact, was_cut_short
 from scheduler.store.folder import Folder
@@ -71,6 +71,10 @@ class Results:
             hint = did_you_mean(run_id, runs)
             raise UserError(f"{self.folder.location} holds no run '{run_id}'{hint}")
         return runs[run_id]
+
+    def run_and_earlier(self, run_id: str | None = None) -> tuple[Run, list[Run]]:
+        run = self.run(run_id)
+        return run, list(takewhile(lambda other: other.run_id != run.run_id, self.runs()))
 
     def run_to_resume(self, plan: Plan, run_id: str | None) -> Run:
         run = (None if run_id else self._latest_of(plan)) or self.run(run_id)

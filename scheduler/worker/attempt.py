@@ -14,19 +14,26 @@ _CHUNKS_REPORTED_AT_ONCE = 20
 
 
 class Attempt:
-    def __init__(self, case_id: str, brief: Brief, outbox: Outbox) -> None:
+    def __init__(self, case_id: str, brief: Brief, outbox: Outbox, part: str = "") -> None:
         self.columns: dict[str, Any] = {}
         self.suspect: list[str] = []
         self.trace: bytes | None = None
         memory = TreeMemory(brief.memory_limit_bytes)
         self.watch = Watch(brief.timeout_s, memory, on_output=self._report_output)
-        self._case_id, self._outbox = case_id, outbox
+        self._case_id, self._brief, self._outbox, self._part = case_id, brief, outbox, part
         self._phase: str | None = None
         self._output_reported_at = 0.0
         self._chunks = 0
 
+    def part(self, name: str) -> "Attempt":
+        """A record of its own, for one of the several processes that a comparison takes."""
+        return Attempt(self._case_id, self._brief, self._outbox, name)
+
+    def notice(self, message: str) -> None:
+        self._outbox.notice(message)
+
     def enter(self, phase: str) -> None:
-        self._phase = phase
+        self._phase = f"{phase} of {self._part}" if self._part else phase
         self._report()
 
     def outcome(self, status: Status, message: str = "", infrastructure: bool = False) -> Outcome:

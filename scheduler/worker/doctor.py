@@ -6,15 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from scheduler.process.case_process import CaseProcess, Watch
+from scheduler.process.case_process import CaseProcess
 from scheduler.process.channel import Message
 from scheduler.process.endings import CaseEnded, InfrastructureFault
 from scheduler.worker import machine
-from scheduler.worker.messages import Brief, Seat
+from scheduler.worker.errands import errand_process
 from scheduler.worker.noise import measure_noise
-from scheduler.worker.parents import Parents
-from schemas.case import Setting
-from schemas.suite import Method
 
 _QUIET_NOISE = 0.02
 _QUIET_LOAD = 0.25
@@ -34,10 +31,8 @@ def examine(python: str | None) -> list[Finding]:
     # Read first, before our own work adds to the load.
     cpus = machine.usable_cpus()
     of_machine = machine_findings(machine.state(cpus[0]), len(cpus))
-    brief = Brief([Setting(backend="inductor")], Method(python=python, isolation="spawn"))
-    parents = Parents(brief, Seat("here", [cpus], threads=1, gpu=True), cpus, dict(os.environ))
     try:
-        with parents.process({}, Watch(timeout_s=300)) as process:
+        with errand_process(python, "inductor") as process:
             noise = _noise(measure_noise(process, _NOISE_BLOCKS))
             return [*_torch_findings(process), *of_machine, noise]
     except (CaseEnded, InfrastructureFault) as error:
@@ -45,8 +40,6 @@ def examine(python: str | None) -> list[Finding]:
             Finding("torch", "fault", str(error), "install torch in that environment"),
             *of_machine,
         ]
-    finally:
-        parents.close()
 
 
 def machine_findings(state: dict[str, Any], cpus: int) -> list[Finding]:

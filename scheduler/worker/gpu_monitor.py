@@ -48,6 +48,10 @@ class GpuMonitor:
             if value is not None:
                 self._readings.setdefault(name, []).append(value)
 
+    def used_bytes(self) -> int | None:
+        memory = self._ask(self._nvml.nvmlDeviceGetMemoryInfo)
+        return None if memory is None else int(memory.used)
+
     def energy_j(self, work: Callable[[], object]) -> float | None:
         before = self._ask(self._nvml.nvmlDeviceGetTotalEnergyConsumption)
         if before is None:

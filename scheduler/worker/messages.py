@@ -5,16 +5,34 @@ from pathlib import Path
 from typing import Any
 
 from schemas.case import Case, Setting
-from schemas.plan import Model
+from schemas.comparison import Comparison
+from schemas.model import Model
 from schemas.suite import Method
 
 DEFAULT_TIMEOUT_S = 1800.0
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """A comparison starts no pair that would end after `share_s`, and is cut off at `limit_s`."""
+
+    share_s: float
+    limit_s: float
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A user's zoo, on its way to another machine."""
+
+    content: bytes
+    zoo_inside: str
+
+
+@dataclass(frozen=True)
 class Job:
     case: Case
     model: Model
+    allowance: Allowance | None = None
 
 
 @dataclass(frozen=True)
@@ -32,7 +50,12 @@ class Brief:
     # The driver's environment, if the worker is on its machine; else the node's own is used.
     environment: dict[str, str] | None = None
     # Each of the user's zoos: its path if the worker is on the driver's machine, else an archive.
-    zoos: dict[str, Path | bytes] = field(default_factory=dict)
+    zoos: dict[str, Path | Archive] = field(default_factory=dict)
+    # The driver's, from which the user's relative paths start.
+    working_folder: Path = field(default_factory=Path.cwd)
+    comparison: Comparison | None = None
+    # In the whole plan, among which a comparison shares its chance of a false alarm.
+    planned_cases: int = 1
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """A worker's warm parents, and the case processes that come from them."""
 
+import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from scheduler.process.case_process import CaseProcess, Watch
@@ -15,44 +17,74 @@ from scheduler.worker.environment import case_environment
 from scheduler.worker.messages import Brief, Seat
 from schemas.case import Setting
 from schemas.errors import UserError
+from schemas.suite import Method
 
 INDUCTOR_BACKENDS = {"inductor", "aot_inductor"}
 
-Variants = dict[str, str]
+
+@dataclass(frozen=True)
+class Runtime:
+    """All that is fixed when an interpreter starts. Torch reads most variants on import."""
+
+    python: str
+    variants: tuple[tuple[str, str], ...]
+    threads: int
+    allocator: str
+    # Runtimes that differ only in this are independent starts of the same thing.
+    replica: int = 0
 
 
 class Parents:
-    """One for each set of variants, because torch reads most of them when it is imported."""
+    """One for each runtime."""
 
     def __init__(self, brief: Brief, seat: Seat, cores: list[int], base: dict[str, str]) -> None:
         self.fork = brief.method.isolation == "fork"
         self._brief, self._seat, self._cores, self._base = brief, seat, cores, base
-        self._python = _find_python(brief.method.python, base.get("PATH"))
         self.scratch = Scratch("benchfleet-")
-        self._parents: dict[frozenset[tuple[str, str]], Interpreter] = {}
+        self._parents: dict[Runtime, Interpreter] = {}
         self._closed = False
 
-    def environment(self, variants: Variants) -> dict[str, str]:
-        steady = self._brief.method.allocator == "steady"
-        return case_environment(self._base, variants, self._seat.threads, self._seat.gpu, steady)
+    def runtime(self, setting: Setting, method: Method | None = None, replica: int = 0) -> Runtime:
+        method, variants = method or self._brief.method, dict(setting.env)
+        if path := variants.get("PYTHONPATH"):
+            entries = (str(self._brief.working_folder / entry) for entry in path.split(os.pathsep))
+            variants["PYTHONPATH"] = os.pathsep.join(entries)
+        return Runtime(
+            self._find_python(setting.python or method.python),
+            tuple(sorted(variants.items())),
+            method.threads or self._seat.threads,
+            method.allocator,
+            replica,
+        )
 
-    def warm(self, variants: Variants) -> Interpreter:
-        """The parent for these variants, started afresh if the last has died or been used up."""
-        key = frozenset(variants.items())
+    def environment(self, runtime: Runtime) -> dict[str, str]:
+        variants, steady = dict(runtime.variants), runtime.allocator == "steady"
+        return case_environment(self._base, variants, runtime.threads, self._seat.gpu, steady)
+
+    def start(self, runtime: Runtime) -> Interpreter:
+        """Its parent, started afresh if the last has died or been used up. It does not wait."""
         if self._closed:
             raise InfrastructureFault("the worker is stopping")
-        if key not in self._parents or not self._parents[key].alive:
+        if runtime not in self._parents or not self._parents[runtime].alive:
             settings = self._brief.settings
             launch = Launch(
-                self._python,
-                self.environment(variants),
+                runtime.python,
+                self.environment(runtime),
                 self._cores,
                 dynamo=any(map(_imports_dynamo, settings)),
                 inductor=any(s.backend in INDUCTOR_BACKENDS for s in settings),
             )
-            self._parents[key] = Interpreter(launch, self.scratch)
-            self._parents[key].warm()
-        return self._parents[key]
+            self._parents[runtime] = Interpreter(launch, self.scratch)
+        return self._parents[runtime]
+
+    def warm(self, runtime: Runtime) -> Interpreter:
+        parent = self.start(runtime)
+        parent.wait_until_warm()
+        return parent
+
+    def retire(self, runtime: Runtime) -> None:
+        if parent := self._parents.pop(runtime, None):
+            parent.close()
 
     @contextmanager
     def empty_folder(self) -> Iterator[Path]:
@@ -64,13 +96,13 @@ class Parents:
 
     @contextmanager
     def process(
-        self, variants: Variants, watch: Watch, cache: Path | None = None
+        self, runtime: Runtime, watch: Watch, cache: Path | None = None
     ) -> Iterator[CaseProcess]:
         """A fresh case process. Its compile caches are empty unless `cache` is given."""
         # Warming a parent is the worker's cost: it counts against neither timeout nor wall time.
         warming_began = time.monotonic()
         try:
-            parent = self.warm(variants)
+            parent = self.warm(runtime)
         finally:
             watch.started += time.monotonic() - warming_began
         with (
@@ -91,15 +123,17 @@ class Parents:
             parent.close()
         self.scratch.close()
 
+    def _find_python(self, requested: str | None) -> str:
+        if requested is None:
+            return sys.executable
+        # Not resolved: a virtual environment's python is a link that must not be followed.
+        name = str(self._brief.working_folder / requested) if "/" in requested else requested
+        if (found := shutil.which(name, path=self._base.get("PATH"))) is None:
+            raise UserError(f"--python {requested}: no such program on the worker")
+        return found
+
 
 def _imports_dynamo(setting: Setting) -> bool:
     """Optimizers, deterministic mode and dispatch modes all do, even under eager."""
     plain = (setting.backend, setting.mode, setting.kind) == ("eager", "inference", "performance")
     return not plain or setting.precision == "amp" or setting.deterministic
-
-
-def _find_python(requested: str | None, search_path: str | None) -> str:
-    found = shutil.which(requested, path=search_path) if requested else sys.executable
-    if found is None:
-        raise UserError(f"--python {requested}: no such program on the worker")
-    return found

@@ -34,7 +34,7 @@ class Performance:
         timing, settled = self._steady_state()
         self._untimed_passes(median(timing.samples("backend")))
         # Set last, so that a case that fails on the way has no speedup.
-        self._columns |= _figures(timing, self._columns["batch_size"])
+        self._columns |= _figures(timing, self._columns.get("batch_size", 1))
         self._columns["settled"] = settled
         if self._device_samples_ms:
             self._columns["device_latency_ms"] = median(self._device_samples_ms)

@@ -8,12 +8,14 @@ from scheduler.process.case_process import Watch
 from scheduler.process.channel import Message
 from scheduler.process.endings import CaseEnded
 from scheduler.worker import gpu_monitor, machine
-from scheduler.worker.messages import DEFAULT_TIMEOUT_S, Brief, Job, Seat
+from scheduler.worker.case_loader import describe
+from scheduler.worker.messages import DEFAULT_TIMEOUT_S, Brief, Seat
 from scheduler.worker.noise import measure_noise
-from scheduler.worker.parents import INDUCTOR_BACKENDS, Parents, Variants
+from scheduler.worker.parents import INDUCTOR_BACKENDS, Parents, Runtime
 from schemas.base import DeviceType
 from schemas.case import Setting
 from schemas.errors import UserError, did_you_mean
+from schemas.model import Model
 
 _PROBE_TIMEOUT_S = 120
 _NOISE_BLOCKS = 30
@@ -22,17 +24,21 @@ _NOISE_BLOCKS = 30
 class Preflight:
     def __init__(self, brief: Brief, seat: Seat, parents: Parents, notice: Callable[[str], None]):
         self._brief, self._seat, self._parents, self._notice = brief, seat, parents, notice
-        self._variants = brief.settings[0].env
-        self._toolchain_s: dict[tuple[str, ...], float | None] = {}
+        self._runtime = parents.runtime(brief.settings[0])
+        self._toolchain_s: dict[tuple[str, str | None, Runtime], float | None] = {}
         # By the device type that a setting asks for, where None leaves the choice to us.
         self.devices: dict[DeviceType | None, Message] = {}
         self.monitor: gpu_monitor.GpuMonitor | None = None
 
-    def run(self, folder_of: Callable[[Job], Path]) -> None:
+    def run(self, folder_of: Callable[[Model], Path]) -> None:
+        settings = reversed(self._brief.settings)
+        for setting in {self._parents.runtime(s).python: s for s in settings}.values():
+            # So that an interpreter without torch is refused before anything is stored.
+            self._parents.warm(self._parents.runtime(setting))
         for requested in dict.fromkeys(setting.device for setting in self._brief.settings):
             self.devices[requested] = self._probe(requested)
         for backend, job in self._brief.examples.items():
-            self._check_backend(backend, folder_of(job), job.model.metadata.builder)
+            self._check_backend(backend, job.model, folder_of(job.model))
         for setting in self._brief.settings:
             self._warn_if_emulated(setting)
             if setting.backend in INDUCTOR_BACKENDS and self._key(setting) not in self._toolchain_s:
@@ -50,13 +56,13 @@ class Preflight:
     def toolchain_s(self, setting: Setting) -> float | None:
         return self._toolchain_s.get(self._key(setting))
 
-    def _key(self, setting: Setting) -> tuple[str, ...]:
-        return setting.backend, str(setting.device), str(sorted(setting.env.items()))
+    def _key(self, setting: Setting) -> tuple[str, str | None, Runtime]:
+        return setting.backend, setting.device, self._parents.runtime(setting)
 
     def _probe(self, requested: DeviceType | None) -> Message:
         device = requested or (None if self._seat.gpu else "cpu")
         try:
-            with self._parents.process(self._variants, Watch(_PROBE_TIMEOUT_S)) as process:
+            with self._parents.process(self._runtime, Watch(_PROBE_TIMEOUT_S)) as process:
                 facts = process.call("probe", device=device)
                 facts["noise"] = measure_noise(process, _NOISE_BLOCKS, facts["type"])
         except CaseEnded as failure:
@@ -71,16 +77,16 @@ class Preflight:
             self._notice(f"torch can use no GPU on {self._seat.node}, so its workers time the CPU")
         return facts | {"name": facts["name"] or machine.cpu_name()}
 
-    def _check_backend(self, backend: str, folder: Path, builder: str) -> None:
+    def _check_backend(self, backend: str, model: Model, folder: Path) -> None:
         if backend in ("eager", *INDUCTOR_BACKENDS):
             return
         # A model that cannot be imported will get a row that says so.
         with (
             suppress(CaseEnded),
-            self._parents.process(self._variants, Watch(_PROBE_TIMEOUT_S)) as p,
+            self._parents.process(self._runtime, Watch(_PROBE_TIMEOUT_S)) as p,
         ):
             if backend not in p.call("backends")["names"]:
-                p.call("describe", folder=str(folder), builder=builder)
+                describe(p, model, folder)
                 if backend not in (known := p.call("backends")["names"]):
                     hint = did_you_mean(backend, known) or f"; there are {', '.join(known)}"
                     raise UserError(f"no backend is called '{backend}'{hint}")
@@ -96,7 +102,8 @@ class Preflight:
 
     def _prepare_toolchain(self, setting: Setting) -> float | None:
         device = self.devices[setting.device]["type"]
-        facts = self._parents.warm(setting.env).facts
+        runtime = self._parents.runtime(setting)
+        facts = self._parents.warm(runtime).facts
         if "toolchain_error" in facts:
             if device == "cpu":
                 raise UserError(f"inductor needs a C++ compiler here: {facts['toolchain_error']}")
@@ -105,11 +112,11 @@ class Preflight:
         if setting.backend == "aot_inductor" or _uses_cpp_wrapper(setting.env):
             # These have headers of their own, which the first model would otherwise pay for.
             watch = Watch(DEFAULT_TIMEOUT_S)
-            with suppress(CaseEnded), self._parents.process(setting.env, watch) as process:
+            with suppress(CaseEnded), self._parents.process(runtime, watch) as process:
                 process.call("load_calibration", device=device, backend=setting.backend)
                 seconds += process.call("first_call")["seconds"]
         return seconds
 
 
-def _uses_cpp_wrapper(variants: Variants) -> bool:
+def _uses_cpp_wrapper(variants: dict[str, str]) -> bool:
     return variants.get("TORCHINDUCTOR_CPP_WRAPPER") == "1"

@@ -8,17 +8,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from model_zoo.discovery import folder_in
+from model_zoo.folders import folder_of
 from scheduler.process.endings import CaseEnded, InfrastructureFault
 from scheduler.worker import locks, machine, zoo_transfer
 from scheduler.worker.attempt import Attempt
-from scheduler.worker.case_run import CaseRun
+from scheduler.worker.case_loader import CaseLoader
+from scheduler.worker.case_run import run_case
+from scheduler.worker.comparing.comparison import compare_case
 from scheduler.worker.environment import visible_gpu
 from scheduler.worker.messages import Brief, Introduction, Job, Outcome, Seat, Update
 from scheduler.worker.outbox import Outbox
 from scheduler.worker.parents import Parents
 from scheduler.worker.preflight import Preflight
+from schemas.case import Setting
 from schemas.device import Device
+from schemas.errors import UserError
+from schemas.model import Model
+from schemas.suite import Method
 
 _STOP_TIMEOUT_S = 10
 
@@ -34,6 +40,7 @@ class Worker:
         """Pays the once-per-machine costs. Raises UserError if this seat cannot do the work."""
         self._seat, self._brief = seat, brief
         self._cores = self._claim_cores()
+        self._refuse_more_threads_than_cores()
         gpu = [f"gpu {visible_gpu()}"] if seat.gpu else []
         self._resources = locks.core_resources(self._cores) + gpu
         base = dict(os.environ) if brief.environment is None else brief.environment
@@ -50,34 +57,24 @@ class Worker:
         return Introduction(self._preflight.main_device["name"], self._place())
 
     def run(self, job: Job) -> Outcome:
-        assert self._parents is not None
-        setting = job.case.setting
-        facts = self._preflight.devices[setting.device]
-        device = Device.aliased(facts["type"], facts["name"], self._brief.device_aliases)
-        monitor = self._preflight.monitor if device.type == "cuda" else None
         with self._turn():
-            attempt = Attempt(job.case.case_id, self._brief, self._outbox)
-            attempt.columns |= self._place() | machine.state(self._cores[0])
-            attempt.columns |= {
-                "started_at": datetime.now(UTC),
-                "backend": setting.backend,
-                "device": device.type,
-                "device_name": device.name,
-                "device_uuid": facts["uuid"],
-                "machine_noise": facts["noise"],
-                "toolchain_s": self._preflight.toolchain_s(setting),
-            }
-            folder, threads = self._folder_of(job), self._seat.threads
+            attempt = self._new_attempt(job.case.case_id)
             try:
-                attempt.columns["model_source"] = _source_of(folder, job)
-                CaseRun(
-                    job, folder, device, threads, self._brief, self._parents, attempt, monitor
-                ).run()
+                if self._brief.comparison:
+                    return compare_case(job, self._brief, attempt, self._loader)
+                case = self._loader(job.model, job.case.setting, attempt)
+                run_case(case, self._preflight.monitor if case.device.type == "cuda" else None)
             except CaseEnded as ended:
                 return attempt.outcome(ended.status, str(ended))
             except (InfrastructureFault, OSError) as fault:
                 return attempt.outcome("crashed", str(fault), infrastructure=True)
             return attempt.outcome("ok")
+
+    @contextmanager
+    def lend(self, job: Job) -> Iterator[CaseLoader]:
+        """For a caller that gives the case process its commands itself."""
+        with self._turn():
+            yield self._loader(job.model, job.case.setting, self._new_attempt(job.case.case_id))
 
     def next_update(self) -> Update:
         return self._outbox.take()
@@ -108,9 +105,47 @@ class Worker:
         with locks.turn(self._resources, say_so), self._busy:
             yield
 
-    def _folder_of(self, job: Job) -> Path:
-        zoo = job.model.zoo
-        return folder_in(zoo and str(self._zoos[zoo]), job.model.name)
+    def _new_attempt(self, case_id: str) -> Attempt:
+        attempt = Attempt(case_id, self._brief, self._outbox)
+        attempt.columns |= self._place() | machine.state(self._cores[0])
+        attempt.columns["started_at"] = datetime.now(UTC)
+        return attempt
+
+    def _loader(
+        self,
+        model: Model,
+        setting: Setting,
+        attempt: Attempt,
+        method: Method | None = None,
+        replica: int = 0,
+    ) -> CaseLoader:
+        assert self._parents is not None
+        facts = self._preflight.devices[setting.device]
+        device = Device.aliased(facts["type"], facts["name"], self._brief.device_aliases)
+        attempt.columns |= {
+            "backend": setting.backend,
+            "device": device.type,
+            "device_name": device.name,
+            "device_uuid": facts["uuid"],
+            "machine_noise": facts["noise"],
+            "toolchain_s": self._preflight.toolchain_s(setting),
+        }
+        runtime = self._parents.runtime(setting, method or self._brief.method, replica)
+        folder = self._folder_of(model)
+        return CaseLoader(
+            model, folder, setting, device, runtime, self._brief, self._parents, attempt
+        )
+
+    def _folder_of(self, model: Model) -> Path:
+        return folder_of(model, self._zoos[model.zoo] if model.zoo else None)
+
+    def _refuse_more_threads_than_cores(self) -> None:
+        for arm in self._brief.comparison.arms if self._brief.comparison else ():
+            if (threads := arm.method.get("threads", 0)) > len(self._cores):
+                raise UserError(
+                    f"--threads {threads} was asked for, but the worker has "
+                    f"{len(self._cores)} core(s)"
+                )
 
     def _place(self) -> dict[str, Any]:
         assert self._parents is not None
@@ -121,10 +156,3 @@ class Worker:
             "isolation": "fork" if self._parents.fork else "spawn",
             "device": self._preflight.main_device["type"],
         }
-
-
-def _source_of(folder: Path, job: Job) -> str:
-    try:
-        return zoo_transfer.source_digest(folder, job.model.metadata)
-    except OSError as error:
-        raise CaseEnded("failed", f"the model's folder cannot be read: {error}") from error

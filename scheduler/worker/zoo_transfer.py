@@ -2,25 +2,26 @@
 
 import io
 import tarfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from model_zoo.discovery import is_model_folder
+from model_zoo.folders import CHECKOUT_PACKAGE, checkout_around, folder_of, is_model_folder
+from scheduler.worker.messages import Archive
 from schemas.base import digest
 from schemas.errors import UserError
-from schemas.metadata import Metadata
+from schemas.model import Model
 
 MAX_BYTES = 512 << 20
 
 
-def pack(zoo: str, models: Collection[str]) -> bytes:
-    """The named models, and whatever else in the zoo they might share."""
-    root = Path(zoo).resolve()
-    files = list(_files(root, models))
+def pack(zoo: str, models: Sequence[Model]) -> Archive:
+    """These models, and whatever else in or around their zoo they might share."""
+    folder = Path(zoo).resolve()
+    root, files = _needed(folder, models)
     if sum(file.stat().st_size for file in files) > MAX_BYTES:
         largest = max(files, key=lambda file: file.stat().st_size)
         raise UserError(
-            f"--zoo {zoo} is too large to send to the cluster (limit {MAX_BYTES >> 20} MiB; the "
+            f"{zoo} is too large to send to the cluster (limit {MAX_BYTES >> 20} MiB; the "
             f"largest file is {largest}). Keep weights and data where the nodes can read them"
         )
     buffer = io.BytesIO()
@@ -29,25 +30,38 @@ def pack(zoo: str, models: Collection[str]) -> bytes:
             for file in files:
                 archive.add(file, file.relative_to(root.parent))
     except OSError as error:
-        raise UserError(f"--zoo {zoo} cannot be sent to the cluster: {error}") from error
-    return buffer.getvalue()
+        raise UserError(f"{zoo} cannot be sent to the cluster: {error}") from error
+    return Archive(buffer.getvalue(), str(folder.relative_to(root.parent)))
 
 
-def unpack(content: bytes, empty_folder: Path) -> Path:
-    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-        archive.extractall(empty_folder, filter="data")
-    return next(empty_folder.iterdir(), empty_folder)
+def _needed(zoo: Path, models: Sequence[Model]) -> tuple[Path, list[Path]]:
+    if checkout := checkout_around(folder_of(models[0])):
+        # Its models import each other, and the helpers at its top.
+        packages = filter(Path.is_dir, (checkout / CHECKOUT_PACKAGE, checkout / "utils"))
+        return checkout, [file for package in packages for file in _files(package)]
+    if all(model.loader == "module_class" for model in models):
+        return zoo, sorted(zoo.glob("*.py"))
+    whole = any(model.shared_folder for model in models)
+    return zoo, list(_files(zoo, None if whole else {model.name for model in models}))
 
 
-def source_digest(folder: Path, metadata: Metadata) -> str:
+def unpack(archive: Archive, empty_folder: Path) -> Path:
+    with tarfile.open(fileobj=io.BytesIO(archive.content)) as content:
+        content.extractall(empty_folder, filter="data")
+    return empty_folder / archive.zoo_inside
+
+
+def source_digest(model: Model, folder: Path) -> str:
     """Changes when the model does, so that an edited model is not compared with its past."""
-    files = {folder / metadata.builder, *(f for f in _files(folder) if f.suffix == ".py")}
+    files = set() if model.loader == "command" else {folder / model.metadata.builder}
+    if not model.shared_folder:
+        files.update(file for file in _files(folder) if file.suffix == ".py")
     code = {
         str(file.relative_to(folder)): file.read_text(encoding="latin-1")
         for file in files
         if file.is_file()
     }
-    return digest([code, metadata.params], 16)
+    return digest([code, model.metadata.params], 16)
 
 
 def _files(

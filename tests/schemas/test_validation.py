@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from model_zoo.discovery import read_model
+from model_zoo.discovery import Catalogue
 from schemas.metadata import Metadata
 from schemas.validation import check_file
 from tests.support.commands import cli
@@ -106,7 +106,7 @@ def test_in_a_run_an_unknown_key_is_a_warning_and_the_rest_holds(zoo):
     rules = "[{devise: cpu, test: train}, {backend: jit}]"
     zoo.add("m", metadata=f"default_eval_bsize: 5\ncolour: red\nnot_implemented: {rules}")
     warnings = []
-    metadata = read_model("m", str(zoo), warnings.append).metadata
+    metadata = Catalogue([str(zoo)], warnings.append).read("m").metadata
     assert metadata.default_eval_bsize == 5
     # Half a rule would skip training on every device.
     assert [rule.stated() for rule in metadata.not_implemented] == [{"backend": "jit"}]

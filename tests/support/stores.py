@@ -2,7 +2,8 @@
 
 from scheduler.store.results import Results
 from schemas.case import Case, Setting
-from schemas.plan import Model, Partition, Plan
+from schemas.model import Model
+from schemas.plan import Partition, Plan
 from schemas.row import Row
 from schemas.run import Invocation
 

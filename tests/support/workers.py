@@ -4,7 +4,7 @@ import os
 from contextlib import contextmanager
 from dataclasses import replace
 
-from model_zoo.discovery import read_model
+from model_zoo.discovery import Catalogue
 from scheduler.worker import machine
 from scheduler.worker.messages import Brief, Job, Seat
 from scheduler.worker.worker import Worker
@@ -23,7 +23,7 @@ class Bench:
 
     def run(self, name, method=None, brief=None, built_in=False, **setting):
         """Measures a model of `self.zoo`, or a built-in one. `self.outcome` then has its log."""
-        model = read_model(name, None if built_in else str(self.zoo), warn=print)
+        model = Catalogue([] if built_in else [str(self.zoo)], warn=print).read(name)
         case = Case(model=name, setting=Setting(**self.brief.settings[0].stated() | setting))
         method = Method(**self.brief.method.stated() | (method or {}))
         self.worker._brief = replace(self.brief, method=method, **brief or {})

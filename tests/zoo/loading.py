@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from model_zoo.discovery import find_models, folder_of, read_model
+from model_zoo.discovery import Catalogue
+from model_zoo.folders import folder_of
 from scheduler.measure.model_code import ModelCode
 from scheduler.measure.spec import Spec
 from scheduler.measure.subject import Subject
 
-MODELS = {name: read_model(name, None, pytest.fail) for name in find_models([], pytest.fail)}
+CATALOGUE = Catalogue([], pytest.fail)
+MODELS = {name: CATALOGUE.read(name) for name in CATALOGUE.names}
 
 
 def _forget_model_modules():
@@ -24,11 +26,16 @@ def _forget_model_modules():
 @contextmanager
 def loaded(name, **setting):
     """The model's code and a spec for it, by default tiny and eager."""
-    model = MODELS[name]
+    model = MODELS.get(name) or CATALOGUE.read(name)
     for package in model.metadata.requires:
         pytest.importorskip(package)
     defaults = {"scale": "tiny", "backend": "eager", "batch_size": 3}
-    spec = Spec(params=model.metadata.params, **defaults | setting)
+    if sets := model.metadata.input_sets:
+        input_set = sets.get(setting.get("input_set"), next(iter(sets.values())))
+        defaults["detections"] = input_set.detections
+    spec = Spec(
+        params=model.metadata.params, workload=model.metadata.workload, **defaults | setting
+    )
     folder, path, threads = Path.cwd(), sys.path[:], torch.get_num_threads()
     torch.set_num_threads(1)
     try:

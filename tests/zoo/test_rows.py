@@ -26,7 +26,8 @@ TINY = {"built_in": True, "backend": "eager", "scale": "tiny"}
 def test_one_of_each_family_gives_a_full_row(plain_worker, name, mode, batch):
     for package in MODELS[name].metadata.requires:
         pytest.importorskip(package)
-    row = plain_worker.run(name, mode=mode, **TINY)
+    input_set = next(iter(MODELS[name].metadata.input_sets), None)
+    row = plain_worker.run(name, mode=mode, input_set=input_set, **TINY)
     assert (row.status, row.reason) == ("ok", None)
     assert (row.batch_size, row.batch_size_source) == batch
     assert row.latency_ms > 0

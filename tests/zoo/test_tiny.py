@@ -5,7 +5,7 @@ import torch
 
 from scheduler.measure.accuracy import check_accuracy
 from scheduler.measure.tensors import tensors_in
-from scheduler.measure.workload import workload_for
+from scheduler.measure.workloads import workload_for
 from tests.zoo.loading import MODELS, forward, subject_of
 
 pytestmark = pytest.mark.usefixtures("offline")

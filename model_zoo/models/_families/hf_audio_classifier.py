@@ -6,11 +6,11 @@ import torch
 from torch import nn
 
 from . import classification
-from .huggingface import configuration, seeded_model
+from .huggingface import configuration, make_model
 
 
-def build(scale: str, params: dict[str, Any]) -> nn.Module:
-    model: nn.Module = seeded_model(scale, params)
+def build(scale: str, params: dict[str, Any], pretrained: bool) -> nn.Module:
+    model: nn.Module = make_model(scale, params, pretrained)
     return model
 
 

@@ -11,7 +11,7 @@ import torch
 import transformers
 from torch import nn
 
-from .huggingface import configuration, seeded_model
+from .huggingface import configuration, make_model
 
 
 class Cache(transformers.StaticCache):
@@ -61,8 +61,8 @@ class Generator(nn.Module):
         return cache
 
 
-def build(scale: str, params: dict[str, Any]) -> nn.Module:
-    return Generator(seeded_model(scale, params), params["new_tokens"][scale])
+def build(scale: str, params: dict[str, Any], pretrained: bool) -> nn.Module:
+    return Generator(make_model(scale, params, pretrained), params["new_tokens"][scale])
 
 
 def example_inputs(batch_size: int, scale: str, params: dict[str, Any]) -> tuple[torch.Tensor]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .huggingface import configuration, seeded_model
+from .huggingface import configuration, make_model
 
 
 class LanguageModel(nn.Module):
@@ -27,8 +27,8 @@ class LanguageModel(nn.Module):
         return {"logits": output.logits, "loss": output.loss}
 
 
-def build(scale: str, params: dict[str, Any]) -> nn.Module:
-    return LanguageModel(seeded_model(scale, params))
+def build(scale: str, params: dict[str, Any], pretrained: bool) -> nn.Module:
+    return LanguageModel(make_model(scale, params, pretrained))
 
 
 def example_inputs(batch_size: int, scale: str, params: dict[str, Any]) -> dict[str, torch.Tensor]:

@@ -1,7 +1,8 @@
 """Mask R-CNN with a ResNet-50 feature pyramid, on scenes that hold a known number of figures.
 
 Seeded weights recognise nothing, so no picture can make them find two objects or three. Instead
-the scene's number of figures sets how many regions the detector keeps: see `keep_detections`.
+the input set's declared count sets how many regions the detector keeps: see `keep_detections`.
+Pretrained weights find what they find.
 """
 
 from typing import Any
@@ -13,9 +14,11 @@ from torchvision.models.detection import MaskRCNN, faster_rcnn, mask_rcnn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 
 from .batch_norms import calibrated
-from .scenes import PERSON, draw, figures_in
+from .scenes import PERSON, draw
 
 PICTURE_SIZES = {"full": (480, 640), "tiny": (48, 64)}
+# Below this score, real weights report many faint guesses that nobody would count.
+SURE = 0.5
 
 
 def _note_regions(mask_head: Any, inputs: tuple[torch.Tensor]) -> None:
@@ -30,7 +33,9 @@ class Detector(nn.Module):
         self.model = model
         model.roi_heads.mask_head.register_forward_pre_hook(_note_regions)
 
-    def forward(self, images: torch.Tensor, targets: list[dict[str, torch.Tensor]]) -> Any:
+    def forward(
+        self, images: torch.Tensor, targets: list[dict[str, torch.Tensor]] | None = None
+    ) -> Any:
         if not self.training:
             return self.model(list(images))
         losses = self.model(list(images), targets)
@@ -76,9 +81,15 @@ def _tiny() -> Any:
     )
 
 
-def build(scale: str, input_set: str | None) -> nn.Module:
+def build(scale: str, detections: int | None, pretrained: bool) -> nn.Module:
+    if pretrained:
+        return Detector(
+            models.detection.maskrcnn_resnet50_fpn(weights="DEFAULT", box_score_thresh=SURE)
+        )
+    if not detections:
+        raise ValueError("under seeded weights, the input set must declare 1 or more `detections`")
     detector = Detector(_full() if scale == "full" else _tiny())
-    keep_detections(detector, len(figures_in(input_set)))
+    keep_detections(detector, detections)
     # Always on the same scene, so that every input set meets the same weights.
     picture = detector.model.transform.normalize(draw(None, *PICTURE_SIZES[scale])[0])
     calibrated(detector.model.backbone, picture[None])

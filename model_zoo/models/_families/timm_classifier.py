@@ -52,7 +52,10 @@ TINY: dict[str, Callable[..., nn.Module]] = {
 }
 
 
-def build(scale: str, params: dict[str, Any]) -> nn.Module:
+def build(scale: str, params: dict[str, Any], pretrained: bool) -> nn.Module:
+    if pretrained:
+        trained: nn.Module = timm.create_model(params["name"], True, **params.get("options", {}))
+        return trained
     shrink = {"num_classes": TINY_CLASSES, **params["tiny"]} if scale == "tiny" else {}
     if architecture := shrink.pop("architecture", None):
         return ready(TINY[architecture](**shrink), scale)

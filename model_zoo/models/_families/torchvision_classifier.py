@@ -77,7 +77,10 @@ TINY: dict[str, Callable[..., nn.Module]] = {
 }
 
 
-def build(scale: str, params: dict[str, Any]) -> nn.Module:
+def build(scale: str, params: dict[str, Any], pretrained: bool) -> nn.Module:
+    if pretrained:
+        trained: nn.Module = models.get_model(params["name"], weights="DEFAULT")
+        return trained
     if scale == "full":
         return ready(models.get_model(params["name"], weights=None), scale)
     options = dict(params["tiny"])

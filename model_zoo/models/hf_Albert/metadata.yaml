@@ -7,6 +7,7 @@ devices:
   NVIDIA A100-SXM4-40GB: {eval_batch_size: 16}
 params:
   model: AlbertForMaskedLM
+  checkpoint: albert/albert-base-v2
   length: {full: 512, tiny: 16}
   full:
     hidden_size: 768

@@ -7,6 +7,7 @@ devices:
   NVIDIA A100-SXM4-40GB: {eval_batch_size: 8}
 params:
   model: BartForConditionalGeneration
+  checkpoint: facebook/bart-base
   length: {full: 512, tiny: 16}
   full:
     d_model: 768

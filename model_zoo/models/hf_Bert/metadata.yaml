@@ -7,6 +7,7 @@ devices:
   NVIDIA A100-SXM4-40GB: {eval_batch_size: 8}
 params:
   model: BertForMaskedLM
+  checkpoint: google-bert/bert-base-uncased
   length: {full: 512, tiny: 16}
   tiny:
     vocab_size: 128

@@ -7,6 +7,7 @@ devices:
   NVIDIA A100-SXM4-40GB: {eval_batch_size: 4}
 params:
   model: BertForMaskedLM
+  checkpoint: google-bert/bert-large-uncased
   length: {full: 512, tiny: 16}
   full:
     hidden_size: 1024

@@ -5,6 +5,7 @@ default_train_bsize: 1
 default_eval_bsize: 1
 params:
   model: LlamaForCausalLM
+  checkpoint: TinyLlama/TinyLlama_v1.1
   length: {full: 512, tiny: 16}
   full:
     hidden_size: 2048

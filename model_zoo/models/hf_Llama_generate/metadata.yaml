@@ -7,6 +7,7 @@ not_implemented:
     reason: choosing tokens has no gradient, and hf_Llama trains the same network
 params:
   model: LlamaForCausalLM
+  checkpoint: TinyLlama/TinyLlama_v1.1
   length: {full: 128, tiny: 16}
   new_tokens: {full: 32, tiny: 4}
   full:

@@ -7,6 +7,7 @@ devices:
   NVIDIA A100-SXM4-40GB: {eval_batch_size: 4}
 params:
   model: T5ForConditionalGeneration
+  checkpoint: google-t5/t5-small
   length: {full: 1024, tiny: 16}
   tiny:
     vocab_size: 128

@@ -6,6 +6,7 @@ devices:
   NVIDIA A100-SXM4-40GB: {eval_batch_size: 8}
 params:
   model: WhisperForAudioClassification
+  checkpoint: openai/whisper-tiny
   tiny:
     num_mel_bins: 8
     max_source_positions: 16

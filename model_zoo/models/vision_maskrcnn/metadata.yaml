@@ -4,3 +4,6 @@ requires: [torchvision]
 default_train_bsize: 1
 default_eval_bsize: 1
 allow_customize_bsize: false
+input_sets:
+  two_figures: {detections: 2}
+  three_figures: {detections: 3}

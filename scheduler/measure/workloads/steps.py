@@ -1,29 +1,16 @@
-"""What gets timed. Timing, memory and tracing know only the `Workload` protocol."""
+"""A model's step, in inference or in training. Generating a sequence is one inference step."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Literal, Protocol
+from typing import Any
 
 import torch
 
-from . import backends
-from .subject import Subject
-from .tensors import storage_bytes, tensors_in
-from .wire import Verdict
-
-Side = Literal["eager", "backend"]
-Step = Callable[[], object]
-
-
-class Workload(Protocol):
-    def step(self, side: Side) -> Step:
-        """One unit of work. Asking for the backend's may compile it."""
-
-    def resident_bytes(self) -> int:
-        """The memory that it holds between steps."""
-
-    def check(self) -> dict[str, int]:
-        """Raises a Verdict if the steps so far were not real work; else returns its counts."""
+from .. import backends
+from ..subject import Subject
+from ..tensors import storage_bytes, tensors_in
+from ..wire import Verdict
+from .protocol import Side, Step
 
 
 class Inference:
@@ -35,8 +22,11 @@ class Inference:
         return backends.prepare(self.subject)
 
     def step(self, side: Side) -> Step:
+        return partial(self._run, self._forward(side))
+
+    def _forward(self, side: Side) -> Callable[..., Any]:
         # Both sides share one set of weights, so a model that fits alone can be measured.
-        return partial(self._run, self.subject.module if side == "eager" else self._compiled)
+        return self.subject.module if side == "eager" else self._compiled
 
     def _run(self, forward: Callable[..., Any]) -> object:
         with self.subject.autocast():
@@ -49,7 +39,7 @@ class Inference:
     def resident_bytes(self) -> int:
         return storage_bytes(self._resident())
 
-    def check(self) -> dict[str, int]:
+    def check(self) -> dict[str, float]:
         return {}
 
 
@@ -85,7 +75,7 @@ class Training(Inference):
     def _resident(self) -> list[torch.Tensor]:
         return super()._resident() + tensors_in(list(self._optimizer.state.values()))
 
-    def check(self) -> dict[str, int]:
+    def check(self) -> dict[str, float]:
         if not self._loss.isfinite().all():
             raise Verdict(
                 f"training diverged: the loss is {self._loss.sum().item()} (NaN or infinite) "
@@ -94,7 +84,3 @@ class Training(Inference):
         # On overflow the scaler leaves out the optimizer, and the step does less work.
         skipped = self._steps - self._updates
         return {"skipped_optimizer_steps": skipped} if self._scaler.is_enabled() else {}
-
-
-def workload_for(subject: Subject) -> Workload:
-    return Training(subject) if subject.spec.training else Inference(subject)

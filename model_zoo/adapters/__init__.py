@@ -1,0 +1,42 @@
+"""Models that need no folder: `hf:`, `timm:`, `torchvision:` and `path:`."""
+
+import re
+from pathlib import Path
+
+from schemas.errors import UserError
+from schemas.metadata import Metadata
+from schemas.model import Model
+
+_PACKAGES = {"hf": "transformers", "timm": "timm", "torchvision": "torchvision"}
+
+
+def model_called(name: str) -> Model | None:
+    library, _, target = name.partition(":")
+    if library in ("path", "class") and target:
+        return _module_class(name)
+    if library not in _PACKAGES or not target:
+        return None
+    # The case process runs elsewhere, so a relative folder would be taken for a hub's id.
+    is_folder = library == "hf" and Path(target).expanduser().is_dir()
+    metadata = Metadata(
+        builder=f"from_{_PACKAGES[library]}.py",
+        requires=(_PACKAGES[library],),
+        params={"name": str(Path(target).expanduser().absolute()) if is_folder else target},
+    )
+    return Model(name=name, shared_folder=Path(__file__).parent.name, metadata=metadata)
+
+
+def _module_class(name: str) -> Model:
+    parts = dict(re.findall(r"(?:^|,)(path|class):(.+?)(?=,(?:path|class):|$)", name))
+    if len(parts) != 2:
+        raise UserError(f"'{name}' should have the form path:FILE,class:NAME")
+    file = Path(parts["path"]).expanduser()
+    if not file.is_file() or file.suffix != ".py":
+        raise UserError(f"'{name}': {file} is not a Python file")
+    return Model(
+        name=parts["class"],
+        zoo=str(file.parent),
+        shared_folder=".",
+        loader="module_class",
+        metadata=Metadata(builder=file.name, params={"class": parts["class"]}),
+    )

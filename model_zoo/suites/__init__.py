@@ -1,0 +1,40 @@
+"""The built-in suites, and reading these or a user's own."""
+
+from pathlib import Path
+
+from schemas.errors import UserError, Warn, did_you_mean
+from schemas.metadata import Metadata
+from schemas.model import Model
+from schemas.suite import Suite
+from schemas.validation import check_file
+
+
+def built_in_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
+def read_suite(name_or_file: str, warn: Warn) -> Suite:
+    suites = built_in_suites()
+    path = suites.get(name_or_file, Path(name_or_file))
+    if not path.is_file():
+        hint = did_you_mean(name_or_file, suites) or f"; built in: {', '.join(suites)}"
+        raise UserError(f"--suite {name_or_file}: no such suite or file{hint}")
+    checked = check_file(path, Suite)
+    if checked.value is None:
+        raise UserError("\n".join(map(str, checked.problems)))
+    checked.warn_of_ignored(warn)
+    return checked.value
+
+
+def command_models(suite: Suite, file: str) -> list[Model]:
+    """Each runs in the folder of its suite's file."""
+    return [
+        Model(
+            name=name,
+            zoo=str(Path(file).parent),
+            shared_folder=".",
+            loader="command",
+            metadata=Metadata(description=command, workload="job", params={"command": command}),
+        )
+        for name, command in suite.commands.items()
+    ]

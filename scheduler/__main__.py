@@ -1,0 +1,3 @@
+from scheduler.cli.main import main
+
+main(prog_name="benchfleet")

@@ -1,0 +1,73 @@
+"""The same cases under two or more interpreters: in one run, or in this run and a recent one."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from statistics import median
+from typing import Any
+
+from scheduler.store.run import PLAN, Run
+from schemas.row import Row
+from schemas.setting_label import setting_label
+
+_RUNS_LOOKED_BACK = 3
+
+_Figure = Callable[[Row], float | None]
+_OF_A_STEP: dict[str, _Figure] = {
+    "step ms": lambda row: row.latency_ms,
+    "cold start s": lambda row: row.cold_start_s,
+    "memory MB": lambda row: row.peak_memory_bytes and row.peak_memory_bytes / 1e6,
+}
+_OF_A_JOB: dict[str, _Figure] = {
+    "total s": lambda row: row.total_s,
+    "epoch s": lambda row: median(row.epoch_s) if row.epoch_s else None,
+    "final loss": lambda row: row.final_loss,
+    "RSS MB": lambda row: row.peak_rss_bytes and row.peak_rss_bytes / 1e6,
+    "PSS MB": lambda row: row.peak_pss_bytes and row.peak_pss_bytes / 1e6,
+    "GPU MB": lambda row: row.peak_gpu_memory_bytes and row.peak_gpu_memory_bytes / 1e6,
+}
+
+
+def side_by_side(run: Run, rows: list[Row], earlier: list[Run]) -> list[dict[str, Any]]:
+    """A record for each case, figure and release, with its ratio to the first release."""
+    if not run.folder.exists(PLAN):
+        return []
+    by_case: dict[tuple[Any, ...], dict[str | None, Row]] = defaultdict(dict)
+    for source, its_rows in [*_counterpart(run, earlier), (run, rows)]:
+        row_of = {row.case_id: row for row in its_rows if row.status == "ok"}
+        for case in source.plan.cases:
+            if row := row_of.get(case.case_id):
+                setting = case.setting.replace(python=None)
+                python = case.setting.python or source.plan.method.python
+                variant = setting.variant("cuda" if row.device == "cuda" else "cpu")
+                same = (case.model, setting.key, *_conditions(row))
+                by_case[same][python] = row.model_copy(update={"variant": variant})
+    return [record for alike in by_case.values() if len(alike) > 1 for record in _records(alike)]
+
+
+def _conditions(row: Row) -> tuple[Any, ...]:
+    return row.device_name, row.threads, row.batch_size, row.epochs, row.dataset
+
+
+def _counterpart(run: Run, earlier: list[Run]) -> list[tuple[Run, list[Row]]]:
+    for other in reversed(earlier[-_RUNS_LOOKED_BACK:]):
+        ours = other.folder.exists(PLAN) and not other.plan.comparison
+        if ours and other.plan.method.python != run.plan.method.python:
+            return [(other, other.rows())]
+    return []
+
+
+def _records(alike: dict[str | None, Row]) -> Iterator[dict[str, Any]]:
+    first = next(iter(alike.values()))
+    told_apart = len({row.torch_version for row in alike.values()}) == len(alike)
+    for metric, figure in (_OF_A_JOB if first.total_s else _OF_A_STEP).items():
+        for python, row in alike.items():
+            if (value := figure(row)) is not None:
+                where = "" if told_apart else f" ({python or 'default'})"
+                yield {
+                    "model": " ".join(filter(None, [row.model, row.input_set])),
+                    "setting": setting_label(row),
+                    "metric": metric,
+                    "release": f"torch {row.torch_version}{where}",
+                    "value": value,
+                    "ratio": value / base if (base := figure(first)) else None,
+                }

@@ -1,0 +1,1 @@
+"""The pytest-benchmark front end. It is no entry point, so other pytest runs never see it."""

@@ -1,0 +1,1 @@
+"""Finds the first slow step in a series, by paired comparisons."""

@@ -1,0 +1,45 @@
+"""One call of an operator, or of its backward alone."""
+
+import sys
+from functools import partial
+
+import torch
+
+from ..subject import Subject
+from ..tensors import tensors_in
+from ..wire import Verdict
+from .protocol import Side, Step
+from .steps import Inference
+
+
+class Forward(Inference):
+    def step(self, side: Side) -> Step:
+        subject, forward = self.subject, self._forward(side)
+        if subject.spec.amp_dtype:
+            return super().step(side)
+        # Calling a module costs as much as a small operator does.
+        bare = subject.module.forward if forward is subject.module else forward
+        return partial(bare, *subject.args, **subject.kwargs)
+
+
+class Backward(Inference):
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self._steps: dict[Side, Step] = {}
+        self._leaves = [
+            t for t in (*subject.inputs, *subject.module.parameters()) if t.requires_grad
+        ]
+        if not self._leaves:
+            raise Verdict("no input needs a gradient, so there is no backward pass")
+        if config := sys.modules.get("torch._functorch.config"):
+            # A compiled backward would otherwise overwrite what it needs for the next call.
+            config.donated_buffer = False  # type: ignore[attr-defined]
+
+    def step(self, side: Side) -> Step:
+        if side not in self._steps:
+            outputs = [t for t in tensors_in(self._run(self._forward(side))) if t.requires_grad]
+            incoming = [torch.ones_like(output) for output in outputs]
+            self._steps[side] = partial(
+                torch.autograd.grad, outputs, self._leaves, incoming, retain_graph=True
+            )
+        return self._steps[side]

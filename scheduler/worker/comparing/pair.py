@@ -1,0 +1,148 @@
+"""One replicate: a baseline and a candidate process, from interpreters that were started apart."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from scheduler.process.case_process import CaseProcess
+from scheduler.process.endings import CaseEnded
+from scheduler.worker import steady_state
+from scheduler.worker.case_loader import CaseLoader
+from scheduler.worker.comparing.turns import MIN_ROUNDS, steps_per_turn, take_turns
+from scheduler.worker.steady_state import Block
+from schemas.suite import Method
+
+_WARMUP_SHARE_OF_BUDGET = 0.1
+
+
+class ArmEnded(Exception):
+    def __init__(self, arm: "Contender", ended: CaseEnded, beside_the_other: bool) -> None:
+        super().__init__(str(ended))
+        self.arm, self.status, self.beside_the_other = arm, ended.status, beside_the_other
+
+
+@dataclass
+class Contender:
+    """One arm's process, and what was measured in it. Between its turns it is frozen."""
+
+    case: CaseLoader
+    method: Method
+    side: int
+    samples_ms: list[float] = field(default_factory=list)
+    step_ms: float = 0.0
+    beside_the_other: bool = False
+
+    @property
+    def is_job(self) -> bool:
+        return self.case.model.metadata.workload == "job"
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return self.case.attempt.columns | {"latency_ms": median(self.samples_ms)}
+
+    @contextmanager
+    def living(self) -> Iterator[None]:
+        with ExitStack() as held:
+            with self._blamed():
+                self._process: CaseProcess = held.enter_context(self.case.loaded())
+                if not self.is_job:
+                    self._warm_up()
+                self._process.note_descendants()
+                self._process.freeze()
+                self.case.attempt.enter("timing")
+            yield
+
+    def time_steps(self, steps: int) -> list[float]:
+        with self._turn():
+            block = self._block("backend", steps)
+            if block.recompiled:
+                raise CaseEnded("failed", f"recompiled in the timed loop: {block.recompiled}")
+        self.samples_ms += block.samples_ms
+        return block.samples_ms
+
+    def measure_memory(self) -> None:
+        attempt = self.case.attempt
+        with self._turn():
+            attempt.enter("memory")
+            self._process.sample_memory()
+            if not self.is_job:
+                peak = self._process.call("peak_memory", side="backend")["bytes"]
+                attempt.columns["peak_memory_bytes"] = peak
+            elif self.case.device.type == "cpu":
+                attempt.columns["peak_memory_bytes"] = attempt.watch.memory.peak_rss
+
+    def _warm_up(self) -> None:
+        attempt = self.case.attempt
+        attempt.enter("first call")
+        report = self._process.call("first_call")
+        attempt.columns |= {"cold_start_s": report.pop("seconds"), **report}
+        self._process.call("compilation")
+        attempt.enter("warm-up")
+        budget_s = self.method.time_budget_s * _WARMUP_SHARE_OF_BUDGET
+        self.step_ms = steady_state.warm_up(self._block, "backend", budget_s).step_ms
+
+    def _block(self, side: steady_state.Side, steps: int) -> Block:
+        if self.is_job:
+            # Unlike a timed block, this has its memory sampled.
+            return Block([1000 * self._process.call("step")["seconds"] for _ in range(steps)])
+        reply = self._process.call("time_block", side=side, steps=steps)
+        return Block(reply["samples_ms"], reply.get("recompiled"))
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        self._process.thaw()
+        with self._blamed():
+            yield
+        self._process.freeze()
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except CaseEnded as ended:
+            raise ArmEnded(self, ended, self.beside_the_other) from ended
+
+
+def in_turns(arms: Sequence[Contender]) -> float:
+    """The candidate's time over the baseline's. Raises ArmEnded."""
+    with ExitStack() as held:
+        # Whichever starts first gets other memory, so that is left to chance too.
+        first, second = random.sample(arms, 2)
+        held.enter_context(first.living())
+        first.beside_the_other = second.beside_the_other = True
+        held.enter_context(second.living())
+        steps, rounds = _pace(arms)
+        budget_s = first.method.time_budget_s
+        ratio = take_turns([arm.time_steps for arm in arms], steps, budget_s, rounds).ratio
+        for arm in arms:
+            arm.measure_memory()
+    return ratio
+
+
+def one_after_the_other(arms: Sequence[Contender]) -> float:
+    """For arms that do not fit on the device together. It is far noisier."""
+    for arm in random.sample(arms, 2):
+        alone(arm)
+    baseline, candidate = (median(arm.samples_ms) for arm in arms)
+    return candidate / baseline
+
+
+def alone(arm: Contender) -> None:
+    with arm.living():
+        steps, rounds = _pace([arm])
+        for done in range(1, (rounds or MIN_ROUNDS) + 1):
+            arm.time_steps(steps)
+            if not rounds and done >= 3 and sum(arm.samples_ms) / 500 > arm.method.time_budget_s:
+                break
+        arm.measure_memory()
+
+
+def _pace(arms: Sequence[Contender]) -> tuple[int, int | None]:
+    """The steps in a turn, and the number of rounds if that is fixed."""
+    method = arms[0].method
+    if arms[0].is_job:
+        return 1, 1 if arms[0].case.model.loader == "command" else method.epochs
+    return steps_per_turn(max(arm.step_ms for arm in arms)), method.repeat

@@ -1,0 +1,71 @@
+"""Two processes take short turns, so that whatever slows the machine slows both alike.
+
+It knows a process only as a function that times some steps, and time only as a clock.
+"""
+
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+TimeSteps = Callable[[int], list[float]]
+
+TURN_MS = 10
+MAX_TURN_STEPS = 50
+MIN_ROUNDS = 20
+MIN_ROUNDS_OVER_BUDGET = 3
+MAX_ROUNDS = 200
+# Below the differences between processes, which no number of turns can average away.
+TARGET_ERROR = 0.003
+
+
+@dataclass(frozen=True)
+class Turns:
+    """Each side's samples, turn by turn."""
+
+    baseline: list[list[float]]
+    candidate: list[list[float]]
+
+    @property
+    def log_ratios(self) -> list[float]:
+        rounds = zip(self.baseline, self.candidate, strict=True)
+        return [math.log(median(new) / median(old)) for old, new in rounds]
+
+    @property
+    def ratio(self) -> float:
+        return math.exp(median(self.log_ratios))
+
+
+def steps_per_turn(step_ms: float) -> int:
+    return max(1, min(MAX_TURN_STEPS, round(TURN_MS / max(step_ms, 1e-6))))
+
+
+def take_turns(
+    sides: Sequence[TimeSteps],
+    steps: int,
+    budget_s: float,
+    rounds: int | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Turns:
+    """Unless `rounds` fixes it, it stops on the scatter of the ratios, never on their size."""
+    turns, deadline = Turns([], []), clock() + budget_s
+    order = list(zip(sides, (turns.baseline, turns.candidate), strict=True))
+    for done in range(1, (rounds or MAX_ROUNDS) + 1):
+        random.shuffle(order)
+        for time_steps, samples in order:
+            samples.append(time_steps(steps))
+        if rounds:
+            continue
+        if done >= MIN_ROUNDS_OVER_BUDGET and clock() >= deadline:
+            break
+        if done >= MIN_ROUNDS and done % 10 == 0 and _error(turns.log_ratios) <= TARGET_ERROR:
+            break
+    return turns
+
+
+def _error(values: list[float]) -> float:
+    """The standard error of their median, from their median absolute deviation."""
+    centre = median(values)
+    return 1.86 * median(abs(value - centre) for value in values) / math.sqrt(len(values))

@@ -1,0 +1,27 @@
+"""A case process on this machine, for a command that needs torch but no worker."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from scheduler.process.case_process import CaseProcess, Watch
+from scheduler.worker import machine
+from scheduler.worker.messages import Brief, Seat
+from scheduler.worker.parents import Parents
+from schemas.case import Setting
+from schemas.suite import Method
+
+_TIMEOUT_S = 300
+
+
+@contextmanager
+def errand_process(python: str | None, backend: str = "eager") -> Iterator[CaseProcess]:
+    """It sees every core and every card."""
+    cpus, setting = machine.usable_cpus(), Setting(backend=backend)
+    brief = Brief([setting], Method(python=python, isolation="spawn"))
+    seat = Seat("here", [cpus], threads=1, gpu=True)
+    with (
+        closing(Parents(brief, seat, cpus, dict(os.environ))) as parents,
+        parents.process(parents.runtime(setting), Watch(_TIMEOUT_S)) as process,
+    ):
+        yield process

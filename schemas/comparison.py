@@ -1,0 +1,59 @@
+"""What `compare` adds to a plan: two arms, and the rules by which they are judged."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from schemas.base import Positive, Schema
+from schemas.case import Setting
+from schemas.model import Model
+from schemas.suite import Method
+
+Metric = Literal["latency", "cold_start", "memory"]
+Share = Annotated[Positive, Field(lt=1)]
+
+
+class Arm(Schema):
+    """The baseline or the candidate: what it changes in the plan's settings, method and models."""
+
+    label: str = ""
+    setting: dict[str, Any] = Field(default_factory=dict)
+    method: dict[str, Any] = Field(default_factory=dict)
+    # None stands for a model that this arm lacks.
+    models: dict[str, Model | None] = Field(default_factory=dict)
+
+    def setting_from(self, common: Setting) -> Setting:
+        env = {"env": common.env | self.setting["env"]} if "env" in self.setting else {}
+        return common.replace(**self.setting | env)
+
+    def method_from(self, common: Method) -> Method:
+        return common.model_copy(update=self.method)
+
+    def model_from(self, common: Model) -> Model | None:
+        return self.models.get(common.name, common)
+
+
+class Rules(Schema):
+    tolerance: Share = 0.03
+    # The chance of any false alarm in the whole run.
+    false_alarm: Share = 0.01
+    # Those that can fail a case. The others are only shown.
+    metrics: tuple[Metric, ...] = ("latency",)
+
+
+class Comparison(Schema):
+    baseline: Arm
+    candidate: Arm
+    rules: Rules = Field(default_factory=Rules)
+
+    @property
+    def arms(self) -> tuple[Arm, Arm]:
+        return self.baseline, self.candidate
+
+    @property
+    def identity(self) -> list[object]:
+        """Without the zoos' paths, which vary by machine."""
+        return [
+            self.rules.stated(),
+            *([arm.setting, arm.method, sorted(arm.models)] for arm in self.arms),
+        ]

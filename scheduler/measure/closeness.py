@@ -37,14 +37,18 @@ def check_close(actual: Tensors, eager: Tensors, reference: Tensors, tolerance: 
     if unmatched := sorted(actual.keys() ^ eager.keys()):
         where = "is missing" if unmatched[0] in eager else "is not in eager's result"
         raise Mismatch(f"{unmatched[0]} {where}")
-    gradient_size = _typical_gradient(reference)
+    # What is zero in theory is all rounding error: a bias's gradient before a norm, say, or the
+    # running mean of what another norm has centred.
+    floors = {
+        "gradient": _typical_size(reference, "gradient"),
+        "buffer": _typical_size(reference, "buffer") / 100,
+    }
     margin = 0.0
     for name, expected in eager.items():
         _check_same_form(name, actual[name], expected)
         if not _is_inexact(expected):
             continue
-        # A gradient that is zero in theory, like a bias's before a norm, is all rounding error.
-        floor = gradient_size if name.startswith("gradient") else 0.0
+        floor = floors.get(name.partition(" ")[0], 0.0)
         for distance in _distances(name, actual[name], expected, reference[name]):
             bound = EAGER_ERROR_MULTIPLE * distance.eager_error
             bound += tolerance * max(distance.size, floor)
@@ -94,10 +98,10 @@ def _rms(tensor: torch.Tensor) -> float:
     return float(torch.linalg.vector_norm(tensor)) / math.sqrt(tensor.numel())
 
 
-def _typical_gradient(tensors: Tensors) -> float:
+def _typical_size(tensors: Tensors, kind: str) -> float:
     sizes = [
         _rms(tensor.abs().double().nan_to_num(0, 0, 0))
         for name, tensor in tensors.items()
-        if name.startswith("gradient")
+        if name.startswith(kind) and _is_inexact(tensor)
     ]
     return sorted(sizes)[len(sizes) // 2] if sizes else 0.0

@@ -73,7 +73,8 @@ class Performance:
 
         if "skipped_optimizer_steps" in self._columns:
             self._columns["skipped_optimizer_steps"] -= skipped_before
-        settled = all(warmup.settled for warmup in warmups.values()) and not timing.drifts
+        warm = all(warmup.settled for warmup in warmups.values()) or timing.is_level
+        settled = warm and not timing.drifts
         self._note_suspicions(settled)
         return timing, settled
 

@@ -8,7 +8,7 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import median, quantiles
 from typing import Literal
 
 from scheduler.worker.intervals import ratio_half_width, trends
@@ -67,6 +67,18 @@ class Timing:
     @property
     def drifts(self) -> bool:
         return any(trends(self.medians(side)) for side in SIDES)
+
+    @property
+    def is_level(self) -> bool:
+        """On a noisy machine this shows what the few blocks of a warm-up could not."""
+        rounds = [self.medians(side) for side in SIDES]
+        return len(rounds[0]) >= 2 * WINDOW_BLOCKS and all(map(_halves_overlap, rounds))
+
+
+def _halves_overlap(levels: list[float]) -> bool:
+    middle = len(levels) // 2
+    (low, _, high), (later_low, _, later_high) = map(quantiles, (levels[:middle], levels[middle:]))
+    return max(low, later_low) <= min(high, later_high) * (1 + FLAT)
 
 
 def steps_per_block(step_ms: float) -> int:

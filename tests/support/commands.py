@@ -27,9 +27,10 @@ def query(results, sql="select * from results order by model"):
     return json.loads(done.stdout)
 
 
-def start_run(*arguments, cwd, environment=None, prefix=()):
+def start_run(*arguments, cwd, environment=None, prefix=(), command=None):
+    program = [str(Path(sys.executable).with_name("benchfleet")), command] if command else RUN_SUITE
     return subprocess.Popen(
-        [*prefix, *RUN_SUITE, *map(str, arguments)],
+        [*prefix, *program, *map(str, arguments)],
         cwd=cwd,
         env=os.environ | (environment or {}),
         stdout=subprocess.PIPE,
@@ -59,3 +60,12 @@ def wait_until(condition, timeout_s=90):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return result
+
+
+def planned_cases(tmp_path, *flags):
+    """Each case's model and stated setting, and the whole plan."""
+    file = tmp_path / "planned.json"
+    done = cli("plan", *flags, "--save", file)
+    assert done.exit_code == 0, done.output
+    plan = json.loads(file.read_text())
+    return [(case["model"], case["setting"]) for case in plan["cases"]], plan

@@ -3,6 +3,7 @@
 import os
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from model_zoo.discovery import Catalogue
 from scheduler.worker import machine
@@ -24,10 +25,16 @@ class Bench:
     def run(self, name, method=None, brief=None, built_in=False, **setting):
         """Measures a model of `self.zoo`, or a built-in one. `self.outcome` then has its log."""
         model = Catalogue([] if built_in else [str(self.zoo)], warn=print).read(name)
+        return self.run_model(model, method, brief, **setting)
+
+    def run_model(self, model, method=None, brief=None, allowance=None, **setting):
+        if model.zoo:
+            self.worker._zoos[model.zoo] = Path(model.zoo)
+        name = model.name
         case = Case(model=name, setting=Setting(**self.brief.settings[0].stated() | setting))
         method = Method(**self.brief.method.stated() | (method or {}))
         self.worker._brief = replace(self.brief, method=method, **brief or {})
-        self.outcome = self.worker.run(Job(case, model))
+        self.outcome = self.worker.run(Job(case, model, allowance))
         return Row(run_id="test", case_id=case.case_id, model=name, **self.outcome.columns)
 
     def measure(self, forward="", init="", top="", bottom="", metadata=None, **options):
@@ -38,7 +45,7 @@ class Bench:
 
 
 @contextmanager
-def started_worker(folder, backend="eager", method=None, environment=None, **setting):
+def started_worker(folder, backend="eager", method=None, environment=None, brief=None, **setting):
     zoo = Zoo(folder / "zoo")
     brief = Brief(
         settings=[Setting(backend=backend, device="cpu", **setting)],
@@ -46,6 +53,7 @@ def started_worker(folder, backend="eager", method=None, environment=None, **set
         timeout_s=300,
         environment=dict(os.environ) | (environment or {}),
         zoos={str(zoo): zoo.path},
+        **brief or {},
     )
     worker = Worker()
     try:

@@ -1,4 +1,5 @@
 description: Conformer speech recogniser with a CTC loss (LibriSpeech)
+cost_s: {tiny: 47, full: 173}
 builder: ../_families/algoperf_conformer.py
 default_train_bsize: 32
 default_eval_bsize: 32

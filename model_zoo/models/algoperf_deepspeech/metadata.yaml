@@ -1,4 +1,5 @@
 description: DeepSpeech recogniser with a CTC loss (LibriSpeech)
+cost_s: {tiny: 18, full: 83}
 builder: ../_families/algoperf_deepspeech.py
 default_train_bsize: 32
 default_eval_bsize: 32

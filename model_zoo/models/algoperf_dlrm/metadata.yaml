@@ -1,4 +1,5 @@
 description: DLRM-small click predictor with one hashed table (Criteo)
+cost_s: {tiny: 16, full: 38}
 builder: ../_families/algoperf_dlrm.py
 default_train_bsize: 32768
 default_eval_bsize: 32768

@@ -1,4 +1,5 @@
 description: Graph network for molecular properties (OGBG)
+cost_s: {tiny: 25, full: 31}
 builder: ../_families/algoperf_gnn.py
 default_train_bsize: 64
 default_eval_bsize: 64

@@ -1,4 +1,5 @@
 description: ResNet-50 image classifier (ImageNet)
+cost_s: {tiny: 36, full: 79}
 builder: ../_families/algoperf_resnet.py
 default_train_bsize: 128
 default_eval_bsize: 128

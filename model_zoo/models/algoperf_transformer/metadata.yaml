@@ -1,4 +1,5 @@
 description: Encoder-decoder transformer for translation (WMT)
+cost_s: {tiny: 42, full: 122}
 builder: ../_families/algoperf_transformer.py
 default_train_bsize: 16
 default_eval_bsize: 16

@@ -1,4 +1,5 @@
 description: U-Net for MRI reconstruction (fastMRI)
+cost_s: {tiny: 21, full: 120}
 builder: ../_families/algoperf_unet.py
 default_train_bsize: 4
 default_eval_bsize: 4

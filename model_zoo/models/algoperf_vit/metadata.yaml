@@ -1,4 +1,5 @@
 description: ViT-S/16 image classifier (ImageNet)
+cost_s: {tiny: 28, full: 63}
 builder: ../_families/algoperf_vit.py
 default_train_bsize: 128
 default_eval_bsize: 128

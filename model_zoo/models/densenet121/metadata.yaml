@@ -1,4 +1,5 @@
 description: DenseNet-121 image classifier
+cost_s: {tiny: 34, full: 181}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 256

@@ -1,4 +1,5 @@
 description: ALBERT-base v2 masked language model
+cost_s: {tiny: 41, full: 77}
 builder: ../_families/hf_language_model.py
 requires: [transformers]
 default_train_bsize: 8

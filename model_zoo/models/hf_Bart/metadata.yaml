@@ -1,4 +1,5 @@
 description: BART-base sequence-to-sequence model
+cost_s: {tiny: 38, full: 93}
 builder: ../_families/hf_language_model.py
 requires: [transformers]
 default_train_bsize: 4

@@ -1,4 +1,5 @@
 description: BERT-base masked language model
+cost_s: {tiny: 39, full: 70}
 builder: ../_families/hf_language_model.py
 requires: [transformers]
 default_train_bsize: 4

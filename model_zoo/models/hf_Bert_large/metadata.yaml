@@ -1,4 +1,5 @@
 description: BERT-large masked language model
+cost_s: {tiny: 35, full: 132}
 builder: ../_families/hf_language_model.py
 requires: [transformers]
 default_train_bsize: 4

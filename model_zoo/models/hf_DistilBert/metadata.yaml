@@ -1,4 +1,5 @@
 description: DistilBERT-base masked language model
+cost_s: {tiny: 30, full: 62}
 builder: ../_families/hf_language_model.py
 requires: [transformers]
 default_train_bsize: 8

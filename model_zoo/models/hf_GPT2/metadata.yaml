@@ -1,4 +1,5 @@
 description: GPT-2 (124M) causal language model
+cost_s: {tiny: 42, full: 96}
 builder: ../_families/hf_language_model.py
 requires: [transformers]
 default_train_bsize: 4

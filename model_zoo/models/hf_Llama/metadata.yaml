@@ -1,4 +1,5 @@
 description: Llama causal language model, at the size of TinyLlama-1.1B
+cost_s: {tiny: 37, full: 322}
 builder: ../_families/hf_language_model.py
 requires: [transformers]
 default_train_bsize: 1

@@ -1,4 +1,5 @@
 description: Greedy decoding with a key-value cache, at the size of TinyLlama-1.1B
+cost_s: {tiny: 47, full: 271}
 builder: ../_families/hf_generation.py
 requires: [transformers]
 default_eval_bsize: 1

@@ -1,4 +1,5 @@
 description: T5-small sequence-to-sequence model
+cost_s: {tiny: 54, full: 120}
 builder: ../_families/hf_language_model.py
 requires: [transformers]
 default_train_bsize: 8

@@ -1,4 +1,5 @@
 description: Whisper-tiny encoder that classifies 30 seconds of audio
+cost_s: {tiny: 34, full: 128}
 builder: ../_families/hf_audio_classifier.py
 requires: [transformers]
 default_eval_bsize: 8

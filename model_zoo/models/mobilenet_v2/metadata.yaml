@@ -1,4 +1,5 @@
 description: MobileNetV2 image classifier
+cost_s: {tiny: 14, full: 26}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 96

@@ -1,4 +1,5 @@
 description: MobileNetV3-Large image classifier
+cost_s: {tiny: 29, full: 51}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 32

@@ -1,4 +1,5 @@
 description: 18-layer residual image classifier
+cost_s: {tiny: 27, full: 38}
 default_train_bsize: 16
 default_eval_bsize: 32
 devices:

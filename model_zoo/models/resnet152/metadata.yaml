@@ -1,4 +1,5 @@
 description: ResNet-152 image classifier
+cost_s: {tiny: 21, full: 189}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 32

@@ -1,4 +1,5 @@
 description: ResNet-18 image classifier
+cost_s: {tiny: 16, full: 23}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 16

@@ -1,4 +1,5 @@
 description: ResNet-50 image classifier
+cost_s: {tiny: 18, full: 89}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 32

@@ -1,4 +1,5 @@
 description: ResNeXt-50 (32x4d) image classifier
+cost_s: {tiny: 17, full: 38}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 8

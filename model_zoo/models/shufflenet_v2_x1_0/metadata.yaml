@@ -1,4 +1,5 @@
 description: ShuffleNetV2 1.0x image classifier
+cost_s: {tiny: 19, full: 40}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 128

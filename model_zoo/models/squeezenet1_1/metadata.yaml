@@ -1,4 +1,5 @@
 description: SqueezeNet 1.1 image classifier
+cost_s: {tiny: 14, full: 22}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 32

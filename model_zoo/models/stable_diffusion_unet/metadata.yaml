@@ -1,4 +1,5 @@
 description: Stable Diffusion 2's denoiser, one image at a time
+cost_s: {tiny: 59, full: 494}
 builder: ../_families/diffusion_unet.py
 requires: [diffusers]
 default_train_bsize: 1

@@ -1,4 +1,5 @@
 description: ConvNeXt-T image classifier
+cost_s: {tiny: 27, full: 127}
 builder: ../_families/timm_classifier.py
 requires: [timm]
 default_train_bsize: 32

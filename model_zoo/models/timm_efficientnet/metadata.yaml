@@ -1,4 +1,5 @@
 description: EfficientNet-B0 image classifier
+cost_s: {tiny: 28, full: 109}
 builder: ../_families/timm_classifier.py
 requires: [timm]
 default_train_bsize: 32

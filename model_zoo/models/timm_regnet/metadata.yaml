@@ -1,4 +1,5 @@
 description: RegNetY-12GF image classifier
+cost_s: {tiny: 17, full: 216}
 builder: ../_families/timm_classifier.py
 requires: [timm]
 default_train_bsize: 32

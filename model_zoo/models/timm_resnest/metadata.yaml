@@ -1,4 +1,5 @@
 description: ResNeSt-14 image classifier
+cost_s: {tiny: 34, full: 104}
 builder: ../_families/timm_classifier.py
 requires: [timm]
 default_train_bsize: 32

@@ -1,4 +1,5 @@
 description: ViT-S/16 image classifier
+cost_s: {tiny: 16, full: 84}
 builder: ../_families/timm_classifier.py
 requires: [timm]
 default_train_bsize: 32

@@ -1,4 +1,5 @@
 description: VoVNet-39 image classifier
+cost_s: {tiny: 15, full: 134}
 builder: ../_families/timm_classifier.py
 requires: [timm]
 default_train_bsize: 32

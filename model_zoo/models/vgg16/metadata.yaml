@@ -1,4 +1,5 @@
 description: VGG-16 image classifier
+cost_s: {tiny: 12, full: 39}
 builder: ../_families/torchvision_classifier.py
 requires: [torchvision]
 default_train_bsize: 64

@@ -1,6 +1,7 @@
 """Joins the folders that the shards of one run wrote."""
 
 import secrets
+from contextlib import suppress
 
 from scheduler.store import parquet, row_files
 from scheduler.store.results import Results
@@ -39,7 +40,14 @@ def _target_for(source: Run, results: Results) -> Run:
         if any(invocation.invocation_id in ids for invocation in run.invocations()):
             return run
     run_id = source.run_id if any(invocation.named_run for invocation in invocations) else None
-    return results.run_to_join(source.plan, source.started_partitions(), run_id)
+    plan, started = source.plan, source.started_partitions()
+    target = results.run_to_join(plan, started, run_id)
+    is_whole = len(plan.cases_in(started)) == len(plan.cases)
+    if is_whole and not (target.folder.exists(PLAN) or results.folder.exists(source.run_id)):
+        # Its folder may have been renamed to something that cannot be a run id.
+        with suppress(UserError):
+            return results.run_to_join(plan, started, source.run_id)
+    return target
 
 
 def _copy(source: Run, target: Run) -> None:

@@ -38,6 +38,14 @@ def test_a_whole_run_keeps_its_id(tmp_path, merge):
     assert {row["run_id"] for row in query(tmp_path / "all")} == {run.run_id}
 
 
+def test_a_whole_run_takes_a_new_id_where_another_run_has_its_own(tmp_path, merge):
+    run = store_run(tmp_path / "whole", PLAN)
+    store_run(tmp_path / "all", make_plan(["other"]), run_id=run.run_id)
+    assert merge("whole").exit_code == 0
+    run_ids = {row["model"]: row["run_id"] for row in query(tmp_path / "all")}
+    assert run_ids["other"] == run.run_id != run_ids["a"]
+
+
 def test_what_is_missing_is_named_and_can_come_later(tmp_path, merge):
     store_run(tmp_path / "s0", PLAN, [0])
     unfinished = store_run(tmp_path / "s1", PLAN, [1], rows={"c": None})

@@ -56,6 +56,24 @@ def inductor_worker(tmp_path_factory):
         yield worker
 
 
+@pytest.fixture(scope="session")
+def s3_variables(tmp_path_factory):
+    from tests.support.s3 import s3_server
+
+    with s3_server(tmp_path_factory.mktemp("s3")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def bucket(s3_variables, monkeypatch):
+    """The address of a bucket that all tests share, so each takes a folder of its own."""
+    from tests.support.s3 import BUCKET
+
+    for name, value in s3_variables.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{BUCKET}"
+
+
 @pytest.fixture
 def real_files():
     """Upstream's own files, which we do not ship. BENCHFLEET_REAL_FILES names their folder."""

@@ -178,25 +178,12 @@ def test_query_reads_old_files_in_odd_places_and_nothing_else(location):
     assert len(run.rows()) == 1
 
 
-def test_on_s3(monkeypatch):
-    from moto.server import ThreadedMotoServer
-    from pyarrow import fs
-
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    try:
-        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        keys = {"AWS_ACCESS_KEY_ID": "x", "AWS_SECRET_ACCESS_KEY": "x", "AWS_REGION": "us-east-1"}
-        for name, value in {"AWS_ENDPOINT_URL_S3": endpoint, **keys}.items():
-            monkeypatch.setenv(name, value)
-        fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True).create_dir("bucket")
-        run = retried_run("s3://bucket/results")
-        before = what_we_see("s3://bucket/results")
-        Results("s3://bucket/results").compact(run)
-        assert len(run.row_files()) == 1
-        assert what_we_see("s3://bucket/results") == before
-        sides = ["--actual", "s3://bucket/results", "--expected", "s3://bucket/baseline"]
-        assert cli("gate", *sides, "--update").exit_code == 0
-        assert len(Results("s3://bucket/baseline").run().rows()) == 3
-    finally:
-        server.stop()
+def test_on_s3(bucket):
+    location, baseline = f"{bucket}/compacted", f"{bucket}/baseline"
+    run = retried_run(location)
+    before = what_we_see(location)
+    Results(location).compact(run)
+    assert len(run.row_files()) == 1
+    assert what_we_see(location) == before
+    assert cli("gate", "--actual", location, "--expected", baseline, "--update").exit_code == 0
+    assert len(Results(baseline).run().rows()) == 3

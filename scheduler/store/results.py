@@ -31,6 +31,10 @@ class Results:
         try:
             with self.folder.locked():
                 self.folder.folders()
+                # Only trying tells: S3 grants listing, writing and deleting one by one.
+                probe = f".probe-{new_stamp()}"
+                self.folder.write(probe, b"probe")
+                self.folder.delete(probe)
         except IncompleteError as error:
             raise UserError(str(error)) from error
 

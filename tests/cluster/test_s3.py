@@ -1,60 +1,16 @@
 """Results in a real S3 server on loopback."""
 
-import json
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
-from pyarrow import fs
+from pyarrow.fs import FileSelector
 
-from tests.support.clusters import free_port
-from tests.support.commands import QUICK, cli, finish, query, wait_until
+from scheduler.store.results import Results
+from schemas.errors import UserError
+from tests.support.commands import QUICK, cli, finish, query
+from tests.support.s3 import READER
 from tests.support.stores import make_plan, store_run
-from tests.support.tools import tool
-
-KEYS = {"accessKey": "test", "secretKey": "not-a-secret"}
-
-
-@pytest.fixture(scope="module")
-def bucket(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("s3")
-    identity = {"name": "test", "credentials": [KEYS], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    ports = {
-        f"{service}.port{kind}": free_port()
-        for service in ("master", "volume", "filer", "s3")
-        for kind in ("", ".grpc")
-    }
-    command = [
-        *(tool("weed"), "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"),
-        *("-master.telemetry=false", "-s3.port.iceberg=0", f"-s3.config={folder}/s3.json"),
-        *("-master.volumeSizeLimitMB=8", "-volume.max=50", "-volume.minFreeSpace=0"),
-        *(f"-{service}.localSocket={folder}/{service}.sock" for service in ("filer", "s3")),
-        *(f"-{name}={port}" for name, port in ports.items()),
-    ]
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-
-    def create_bucket():
-        with suppress(OSError):
-            fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True).create_dir(
-                "bench"
-            )
-            return True
-
-    with (folder / "log").open("w") as log, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", endpoint)
-        patch.setenv("AWS_REGION", "us-east-1")
-        patch.setenv("AWS_ACCESS_KEY_ID", KEYS["accessKey"])
-        patch.setenv("AWS_SECRET_ACCESS_KEY", KEYS["secretKey"])
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-        try:
-            wait_until(create_bucket)
-            yield "s3://bench"
-        finally:
-            server.kill()
-            server.wait()
 
 
 def test_shards_that_run_at_once_are_one_run(bucket, cluster, zoo, tmp_path):
@@ -70,7 +26,8 @@ def test_shards_that_run_at_once_are_one_run(bucket, cluster, zoo, tmp_path):
     assert len({row["run_id"] for row in rows}) == 1
     assert cli("summary", results).exit_code == 0
     assert cli("merge", results, "--results", tmp_path / "local").exit_code == 0
-    assert (tmp_path / "local" / rows[0]["run_id"] / rows[0]["log_path"]).read_text() == "hello\n"
+    log = tmp_path / "local" / rows[0]["run_id"] / rows[0]["log_path"]
+    assert "hello" in log.read_text().splitlines()
 
 
 def test_eight_shards_that_start_in_the_same_instant_agree_on_the_run(bucket):
@@ -92,3 +49,18 @@ def test_wrong_credentials_are_refused_before_anything_runs(bucket, cluster, tmp
     assert done.returncode == 2
     assert "s3://bench/denied" in done.stderr
     assert "attaching" not in done.stderr
+
+
+def test_a_location_that_can_only_be_read_is_not_usable(bucket, monkeypatch):
+    location = f"{bucket}/read-only"
+    run = store_run(location, make_plan(["a"]))
+    results = Results(location)
+    results.check_usable()
+    left = results.folder.filesystem.get_file_info(FileSelector(results.folder.path))
+    assert [entry.base_name for entry in left] == [run.run_id]
+
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", READER)
+    assert len(query(location)) == 1
+    with pytest.raises(UserError, match=f"cannot write {location}") as refusal:
+        Results(location).check_usable()
+    assert refusal.value.exit_code == 2

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -79,12 +80,13 @@ def test_compaction_leaves_one_file_and_changes_nothing_that_we_see():
 
 def test_kill_9_at_every_step_loses_nothing_and_the_next_run_finishes_the_job():
     locations = [f"killed-{step}" for step in range(8)]
-    folders = [retried_run(location).folder.path for location in locations]
-    before = [what_we_see(location) for location in locations]
+    retried_run("results")
+    before = what_we_see("results")
+    folders = [f"{shutil.copytree('results', location)}/r" for location in locations]
     done = subprocess.run([sys.executable, "-c", KILLED_AT_STEP, *folders], capture_output=True)
     assert [*map(int, done.stdout.split())] == [-signal.SIGKILL] * 7 + [0]
     for step, location in enumerate(locations):
-        assert what_we_see(location) == before[step]
+        assert what_we_see(location) == before
         Results(location).compact(store_run(location, make_plan(["z"])))
         # Before its second step it had shown a plain reader nothing new.
         if step >= 2:

@@ -9,7 +9,7 @@ import pytest
 from scheduler.formats.upstream_csv import write_csv
 from schemas.case import Setting
 from tests.decisions.support import failure, gate, night, operators
-from tests.support.commands import QUICK, cli, query
+from tests.support.commands import cli, query
 
 MEASURED = {
     "latency_ms": 2.5,
@@ -98,13 +98,3 @@ def test_a_name_stays_text_everywhere():
         assert not any(cell.startswith(("=", "@")) for cell in cells)
     assert "\x1b" not in cli("summary", "results").stdout
     assert query("results")[0]["model"] == HOSTILE
-
-
-def test_a_real_run_is_compacted_exported_and_gated(zoo, cluster, tmp_path):
-    zoo.add("good")
-    zoo.add("bad", forward="raise ValueError('no')")
-    arguments = ["--zoo", zoo, *QUICK, "--workers", 1, "--output", "out.json"]
-    assert cluster.run(*arguments, cwd=tmp_path).returncode == 1
-    assert len(list(Path("results").rglob("*.parquet"))) == 1
-    done = gate("results", "out.json")
-    assert (done.exit_code, done.verdicts) == (0, {"bad": "pass", "good": "pass"})

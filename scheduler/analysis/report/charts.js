@@ -74,6 +74,13 @@ function speedupChart(node, cases) {
   const layout = named
     ? namedRows(ranked.map((item) => item.label), "speedup over eager")
     : { xaxis: { title: { text: "cases, by rank" } }, yaxis: { title: { text: "speedup over eager" } } };
+  if (named) {
+    // The line at 1 stays clear of the names, also where every case is on one side of it.
+    const ends = ranked.flatMap((item) => [item.speedup_low, item.speedup, item.speedup_high]);
+    const [low, high] = [Math.min, Math.max].map((pick) => pick(1, ...ends.filter(Boolean)));
+    const margin = Math.max(0.05 * (high - low), 0.02);
+    layout.xaxis.range = [low - margin, high + margin];
+  }
   const parity = {
     type: "line", line: { color: "#5c6878", width: 1, dash: "dot" },
     [`${along}0`]: 1, [`${along}1`]: 1, [`${across}ref`]: "paper", [`${across}0`]: 0, [`${across}1`]: 1,
@@ -162,9 +169,12 @@ function trendChart(node, trend, history) {
     hovertemplate: "%{hovertext}<br>%{y} ms<extra></extra>",
   };
   const color = (shift) => (shift.verdict === "improved" ? GREEN : RED);
+  // At least a tenth of the level is shown, so that noise looks flat.
+  const [low, high] = [Math.min(...trend.values), Math.max(...trend.values)];
+  const margin = Math.max(0.08 * (high - low), (low / 10 - (high - low)) / 2);
   plot(node, [line], {
     xaxis: dated ? { type: "date" } : { title: { text: "runs, oldest first" }, tickformat: "d" },
-    yaxis: { title: { text: "step ms" } },
+    yaxis: { title: { text: "step ms" }, range: [low - margin, high + margin] },
     margin: { l: 10, r: 24, t: 22, b: 10 },
     shapes: trend.shifts.map((shift) => ({
       type: "line", x0: x[shift.index], x1: x[shift.index], yref: "paper", y0: 0, y1: 1,
@@ -175,5 +185,5 @@ function trendChart(node, trend, history) {
       text: percent(shift.change), font: { color: color(shift) },
     })),
   });
-  return `Over ${trend.values.length} runs, with ${trend.shifts.length} lasting shift(s).`;
+  return `Over ${trend.values.length} runs, with ${counted(trend.shifts.length, "lasting shift")}.`;
 }

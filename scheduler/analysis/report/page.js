@@ -38,7 +38,8 @@ function fillHeadline() {
   const timed = data.settings.filter((setting) => setting.geomean_speedup);
   for (const setting of timed.slice(0, 3)) {
     const which = timed.length > 1 ? `, ${setting.setting.replace("performance ", "")}` : "";
-    card(times(setting.geomean_speedup), `geomean speedup of ${setting.speedup_models} models${which}`);
+    const models = counted(setting.speedup_models, "model");
+    card(times(setting.geomean_speedup), `geomean speedup of ${models}${which}`);
   }
   if (timed.length === 1 && timed[0].median_cold_start_s) {
     card(`${figure(timed[0].median_cold_start_s)} s`, "median cold start");
@@ -75,17 +76,18 @@ function addChanges() {
   if (!data.changes) return false;
   const { against, tally, aggregates, warnings, cases } = data.changes;
   const means = aggregates.map(({ setting, metric, change, models }) =>
-    `${setting}: ${metric} ${percent(change)} over the ${models} model(s) on both sides.`);
+    `${setting}: ${metric} ${percent(change)} over the ${counted(models, "model")} on both sides.`);
   const lines = [`Against ${against}: ${tally}.`, ...means, ...warnings.map((one) => `Warning: ${one}.`)];
   const columns = [
     text("name", "model"), word("verdict", "verdict"), text("setting", "setting"),
-    number("expected", "expected"), number("actual", "actual"), number("change", "change", percent),
-    text("reason", "reason"),
+    text("metric", "metric"), number("expected", "expected"), number("actual", "actual"),
+    number("change", "change", percent), text("reason", "reason"),
   ];
   addTable("changes", columns, cases, () => lines.join("\n"));
   return true;
 }
 
+const trendName = ({ scope, name }) => (scope === "suite" ? `geomean of ${name}` : name);
 const largestShift = (trend) => Math.max(0, ...trend.shifts.map((shift) => Math.abs(shift.change)));
 const trends = [...data.history.trends].sort((a, b) => largestShift(b) - largestShift(a));
 
@@ -101,8 +103,7 @@ function addTrends() {
   onFilter.push((matches) => {
     select.replaceChildren();
     trends.forEach((trend, value) => {
-      const name = trend.scope === "suite" ? `geomean of ${trend.name}` : trend.name;
-      const label = `${name}: ${trend.setting}${trend.shifts.length ? " (shifted)" : ""}`;
+      const label = `${trendName(trend)}: ${trend.setting}${trend.shifts.length ? " (shifted)" : ""}`;
       if (matches(trend)) select.append(element("option", { value }, label));
     });
     select.hidden = part("trends", ".chart").hidden = !select.length;
@@ -113,14 +114,15 @@ function addTrends() {
 }
 
 function addShifts() {
-  const shifts = trends.flatMap((trend, at) => trend.shifts.map((shift) => ({ ...shift, at })));
+  const shifts = trends.flatMap((trend, at) =>
+    trend.shifts.map((shift) => ({ ...shift, name: trendName(trend), at })));
   const columns = [
     text("name", "name"), word("verdict", "verdict"), number("change", "step time", percent),
     text("date", "since"), text("run_before", "last run before"), text("run_after", "first run after"),
     text("torch_before", "torch before"), text("torch_after", "torch after"),
     text("setting", "setting"), text("note", "note"),
   ];
-  const describe = (count) => `${count} lasting shift(s). Click one to see its trend.`;
+  const describe = (count) => `${counted(count, "lasting shift")}. Click one to see its trend.`;
   return addTable("shifts", columns, shifts, describe, (shift) => {
     showTrend(shift.at);
     document.getElementById("trends").scrollIntoView();

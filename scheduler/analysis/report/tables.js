@@ -9,6 +9,7 @@ function element(tag, properties = {}, ...children) {
 const figure = (value) => (Math.abs(value) >= 1000 ? value.toFixed(0) : `${+value.toPrecision(3)}`);
 const percent = (value) => `${value > 0 ? "+" : ""}${(100 * value).toFixed(1)}%`;
 const times = (value) => `${value.toFixed(2)}x`;
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const megabytes = (bytes) => figure(bytes / 1e6);
 
 const FINE = ["ok", "pass", "skipped", "new", "inconclusive", "incomparable"];

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]
 
 LASTING_RUNS = 3
+FEWEST_RUNS = 2 * LASTING_RUNS
 SMALLEST_SHIFT = 0.03
 _SPIKE_SIGMAS = 3
 # The price of one more level, in variances, times the log of the series' length.
@@ -29,7 +30,7 @@ class Shift:
 
 def find_shifts(values: Values, smallest: float = SMALLEST_SHIFT) -> list[Shift]:
     """`values` are positive. Noise is taken to be proportional to the level."""
-    if len(values) < 2 * LASTING_RUNS:
+    if len(values) < FEWEST_RUNS:
         return []
     logs = np.log(values)
     noise = _noise(logs)

@@ -39,7 +39,7 @@ def command(
 
     A shift is a new level that holds for three runs or more.
     """
-    from scheduler.analysis.change_points import SMALLEST_SHIFT
+    from scheduler.analysis.change_points import FEWEST_RUNS, SMALLEST_SHIFT
     from scheduler.analysis.history import History
     from scheduler.store.results import Results
 
@@ -69,6 +69,8 @@ def command(
     if shifts:
         columns = [k for k in shifts[0] if k != "metric" and any(s[k] is not None for s in shifts)]
         print_records(_in_percent(shifts), output_format, columns, f"Shifts in {history.column}")
+    elif all(len(trend.series.points) < FEWEST_RUNS for trend in trends):
+        print(f"Too few runs to tell a shift: it takes {FEWEST_RUNS}.")
     else:
         print("No lasting shift.")
 

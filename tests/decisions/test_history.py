@@ -112,3 +112,9 @@ def test_what_is_not_there_is_named():
     assert "did you mean 'resnet'" in cli("history", "results", "--model", "resnt").stderr
     assert "there is smoke" in cli("history", "results", "--suite", "full").stderr
     assert cli("history", "results", "--metric", "memory").exit_code == 3
+
+
+def test_a_short_history_is_not_called_steady():
+    for latency in (1, 1, 2, 2, 2):
+        night("results", {"a": latency})
+    assert "Too few runs" in cli("history", "results").stdout

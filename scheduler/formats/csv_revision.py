@@ -2,10 +2,11 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Mapping
 
-from scheduler.formats.csv_table import Sheet
+from scheduler.formats.csv_table import Record, Sheet
 from scheduler.formats.safe_text import as_cell
 
 Cells = Mapping[str, object]
@@ -21,8 +22,10 @@ def revise_sheet(
 
     def cell(value: object) -> str:
         if isinstance(value, float):
-            # A fourth decimal keeps 1.234 from being taken for thousands.
-            text = re.sub(r"(\.\d{3})$", r"\g<1>0", f"{value:.10g}")
+            text = f"{value:.10g}"
+            if decimal_comma or sheet.delimiter != ",":
+                # A fourth decimal keeps 1.234 from being taken for thousands.
+                text = re.sub(r"(\.\d{3})$", r"\g<1>0", text)
             return text.replace(".", ",") if decimal_comma else text
         return "" if value is None else as_cell(str(value))
 
@@ -37,9 +40,16 @@ def revise_sheet(
     for record in sheet.records:
         if record.place in changed:
             header = sheet.header_above(record.place.start)
-            lines[record.place.start] = line(header, record.cells, changed[record.place])
+            new = {k: v for k, v in changed[record.place].items() if not _holds(record, k, v)}
+            lines[record.place.start] = line(header, record.cells, new)
     text = "".join(lines)
     if not text.endswith(("\r", "\n")):
         text += ending
     header = sheet.header_above(len(lines))
     sheet.file.replace(text + "".join(line(header, {}, cells) for cells in added))
+
+
+def _holds(record: Record, column: str, value: object) -> bool:
+    """A figure that has not changed keeps its spelling, so that a diff shows only what moved."""
+    old = record.number_if_any(column)
+    return isinstance(value, int | float) and old is not None and math.isclose(old, value)

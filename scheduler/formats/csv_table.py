@@ -45,6 +45,13 @@ class Record:
         except ValueError as error:
             raise self.error(f"{column} is '{text[:60]}', {error}") from None
 
+    def number_if_any(self, column: str) -> float | None:
+        """For a column that we do not read, and that may therefore hold anything."""
+        try:
+            return self.number(column)
+        except UserError:
+            return None
+
     def positive(self, column: str) -> float | None:
         """None also for 0, which upstream writes where it measured nothing."""
         value = self.number(column)

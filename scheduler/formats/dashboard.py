@@ -139,6 +139,8 @@ def _setting(
 
 def _metric(metric: dict[str, Any], line: Record) -> tuple[str, str]:
     name = column_name(member(metric, "name", str, line.where))
+    if not name:
+        raise line.error("the metric has no name")
     extra = member(metric, "extra_info", dict, line.where)
     values = member(metric, "benchmark_values", list, line.where) or member(
         extra, "benchmark_values", list, line.where

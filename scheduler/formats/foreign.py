@@ -28,11 +28,15 @@ _SETTING = ("kind", "device", "backend", "precision", "variant", "scale", "input
 
 @dataclass(frozen=True)
 class Revision:
-    """How a baseline is to change. Its cases are known by their case ids."""
+    """How a baseline is to change. Its cases are known by their case ids.
+
+    `sources` has the lines that the new rows were read from, by the new rows' case ids.
+    """
 
     replaced: dict[str, Row]
     added: list[Row]
     removed: set[str]
+    sources: dict[str, Record]
 
 
 @dataclass
@@ -41,6 +45,7 @@ class Cases:
 
     rows: list[Columns] = field(default_factory=list)
     places: dict[str, list[range]] = field(default_factory=dict)
+    records: dict[str, Record] = field(default_factory=dict)
     repeats: list[str] = field(default_factory=list)
     _seen: dict[Hashable, list[Columns]] = field(default_factory=dict)
 
@@ -63,6 +68,7 @@ class Cases:
         alike.append(columns)
         self.rows.append(columns)
         self.places[columns["case_id"]] = [record.place]
+        self.records[columns["case_id"]] = record
 
     def _check(self, name: str, record: Record) -> None:
         if not name:

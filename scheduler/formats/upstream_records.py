@@ -39,15 +39,22 @@ def performance(record: Record, setting: Columns) -> Columns:
 def accuracy(record: Record, setting: Columns) -> Columns:
     columns = _case(record, setting, "accuracy")
     word = re.sub(r"\s+#.*", "", record.text("accuracy"))
-    if outcome := _stated_outcome(record):
-        return columns | outcome
-    if not numbers.is_word(word):
-        if record.number("accuracy"):
-            raise record.error(f"accuracy is '{word}', where a word such as pass belongs")
-        return columns | {"status": "failed", "reason": "no result was recorded"}
-    if (status := status_of(word)) != "ok":
-        return columns | {"status": status, "reason": word}
-    return columns | {"status": "ok"} | {name: record.count(name) for name in _COUNTS}
+    columns |= _stated_outcome(record) or _accuracy_outcome(record, word)
+    if columns["status"] == "ok":
+        return columns | {name: record.count(name) for name in _COUNTS}
+    if columns["status"] == "accuracy_failed":
+        # It did compile, and upstream holds it to its graph breaks. A 0 may be only padding.
+        return columns | {name: record.count(name) or None for name in _COUNTS}
+    return columns
+
+
+def _accuracy_outcome(record: Record, word: str) -> Columns:
+    if numbers.is_word(word):
+        status = status_of(word)
+        return {"status": status, "reason": None if status == "ok" else word}
+    if numbers.is_blank(word) or re.fullmatch(r"0([.,]0*)?", word):
+        return {"status": "failed", "reason": "no result was recorded"}
+    raise record.error(f"accuracy is '{word[:60]}', where a word such as pass belongs")
 
 
 def operator(record: Record, setting: Columns) -> Columns:

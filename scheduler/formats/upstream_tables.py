@@ -51,7 +51,9 @@ def read_table(sheet: Sheet, table: Table) -> Foreign:
     for record in sheet.records:
         if table_with(sheet.header_above(record.place.start)) is not table:
             raise record.error("a table of another kind starts above: give each its own file")
-        cases.add(table.read(record, setting), record)
+        # Targets are switched off by a # before the name, which need not be the first column.
+        if not (table is _TARGET and record.text("name").startswith("#")):
+            cases.add(table.read(record, setting), record)
     first = sheet.records[0].cells if sheet.records else {}
     measured_at = iso_date(first.get("date") or first.get("timestamp"))
     return Foreign([cases], partial(_revise, sheet, table, cases), measured_at)
@@ -65,6 +67,9 @@ def _revise(sheet: Sheet, table: Table, cases: Cases, revision: Revision) -> Non
                 line[name] = line[TARGET_COLUMN]
         if "status" not in sheet.header:
             line |= _as_upstream_would(row, line)
+        if source := revision.sources.get(row.case_id):
+            # Some figures, such as memory bandwidth, have no column in a row.
+            line |= {k: source.number_if_any(k) for k in numeric if line.get(k) is None}
         return line
 
     def figures(row: Row) -> Cells:

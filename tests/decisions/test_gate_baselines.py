@@ -134,6 +134,42 @@ def test_update_records_an_accuracy_failure_as_expected():
     assert path.read_text() == "name,accuracy,graph_breaks\na,OOM,0\nb,pass,4\n"
 
 
+def test_an_expected_accuracy_failure_is_still_held_to_its_graph_breaks():
+    text = "name,accuracy,graph_breaks\na,fail_accuracy,4\nb,fail_accuracy,4\nc,fail_accuracy,0\n"
+    path = write(Path("expected.csv"), text)
+    breaks = {"a": 4, "b": 9, "c": 2}
+    models = {name: failure("accuracy_failed") | {"graph_breaks": n} for name, n in breaks.items()}
+    night("new", models | {"d": {}}, [Setting(kind="accuracy")])
+    assert gate("new", path).verdicts == {"a": "pass", "b": "regressed", "c": "pass", "d": "new"}
+
+
+def test_update_from_a_file_takes_its_other_figures_and_respells_nothing():
+    header = "dev,name,batch_size,speedup,abs_latency,compression_ratio\n"
+    same = "cuda,a,4,1.2600,54.235,0.9960\n"
+    path = write(Path("expected.csv"), f"{header}{same}cuda,b,4,1.5000,2.5000,1.1000\n")
+    write(Path("actual.csv"), f"{header}{same}cuda,b,4,1.5,3.125,1.25\n")
+    assert gate("actual.csv", path, "--update").exit_code == 0
+    assert path.read_text() == f"{header}{same}cuda,b,4,1.5000,3.125,1.25\n"
+
+
+def test_upstreams_own_files_survive_an_update_from_themselves(real_files):
+    originals = list(real_files.glob("upstream/*.csv"))
+    assert originals
+    for original in originals:
+        copy = write(Path(original.name), original.read_bytes())
+        assert gate(original, copy, "--update").exit_code == 0
+        assert copy.read_text().splitlines() == original.read_text().splitlines()
+
+
+def test_the_baseline_of_another_job_is_pointed_out():
+    path = write(Path("old/inductor_training.csv"), "name,abs_latency\na,1\n")
+    night("new", {"a": 1})
+    assert "no setting in common" in gate("new", path).stderr
+    assert "no setting in common" not in gate("new", path.rename("old/other.csv")).stderr
+    done = gate("new", "old")
+    assert (done.exit_code, "`import` the folder" in done.stderr) == (2, True)
+
+
 def test_update_of_a_folder_moves_the_level_and_keeps_the_noise():
     for latency in [100, 101, 100, 99, 100]:
         night("base", {"a": latency, "gone": 1})

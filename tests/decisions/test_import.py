@@ -71,7 +71,9 @@ def test_an_accuracy_csv():
     content = "name,accuracy,graph_breaks\n" + "".join(f"m{k},{w},3\n" for k, w in enumerate(words))
     assert values(content, "a.csv", "status, graph_breaks") == [
         ("ok", 3),
-        *[(status, None) for status in ("skipped", "accuracy_failed", "oom", "failed", "failed")],
+        ("skipped", None),
+        ("accuracy_failed", 3),
+        *[(status, None) for status in ("oom", "failed", "failed")],
     ]
 
 
@@ -181,6 +183,8 @@ REFUSED = [
     ("a.json", "[1]", "record 1: should be an object"),
     ("a.json", json.dumps(dashboard_record("a", "tokens", 1)), "has none of the metrics"),
     ("a.json", json.dumps(dashboard_record("a", "latency", 1)), "latency needs a unit"),
+    ("a.json", json.dumps(dashboard_record("a", None, 1)), "the metric has no name"),
+    ("a.csv", "name,accuracy\na,0.93\n", "line 2: accuracy is '0.93', where a word"),
     ("a.json", '{"benchmarks": [{"name": "a"}]}', "benchmark 1: stats has no median"),
 ]
 
@@ -276,3 +280,9 @@ def test_imported_runs_live_beside_our_own():
 def test_upstreams_own_files(real_files):
     done = cli("import", real_files / "upstream")
     assert (done.exit_code, "270 row(s) from 6 file(s)" in done.stdout) == (0, True)
+
+
+def test_a_target_is_switched_off_by_its_name_in_any_column():
+    write(Path("targets.csv"), "perf_speedup_target,name\n1.5,#off\n1.5,on\n")
+    cli("import", "targets.csv")
+    assert [row["model"] for row in query("results")] == ["on"]

@@ -73,7 +73,7 @@ def gate(actual: Side, expected: Side, rules: Rules) -> Outcome:
             kept.append((source, old))
 
     cases.sort(key=lambda case: (VERDICTS.index(case.finding.verdict), case.entry.model))
-    warnings += _figure_warnings(cases, rules)
+    warnings += _figure_warnings(cases, rules) + _setting_warnings(cases)
     return Outcome(run, _describe(baseline, expected), cases, skipped, kept, warnings)
 
 
@@ -133,6 +133,21 @@ def _figure_warnings(cases: list[Judged], rules: Rules) -> list[str]:
         f"--metric {name} was not judged: no case has it on both sides"
         for name in rules.metrics
         if columns.isdisjoint(METRICS[name].columns)
+    ]
+
+
+def _setting_warnings(cases: list[Judged]) -> list[str]:
+    """The likely cause where nothing pairs up: the baseline of another job."""
+    new = [case.entry for case in cases if case.expected is None]
+    old = [case.entry for case in cases if case.actual is None]
+    if not (new and old) or len(new) + len(old) < len(cases):
+        return []
+    ours, theirs = ({setting_of(entry) for entry in side} for side in (new, old))
+    if any(same_setting(one, other) for one in ours for other in theirs):
+        return []
+    return [
+        f"the sides have no setting in common: the actual has '{setting_label(new[0])}', "
+        f"and the baseline '{setting_label(old[0])}'"
     ]
 
 

@@ -121,6 +121,10 @@ def _by_status(actual: Entry, expected: Entry | None) -> Finding | None:
         return Finding("improved", f"it runs now, but was {_outcome(expected)}", compared=True)
     if _ended_alike(actual, expected):
         checked = actual.kind == "accuracy" and actual.status != "skipped"
+        if actual.status == "accuracy_failed" and not mismatches(actual, expected):
+            breaks = _by_graph_breaks(actual, expected)
+            if breaks.verdict != "pass":
+                return breaks
         return Finding("pass", f"as expected, {_outcome(actual)}", compared=checked)
     return Finding("broken", f"was {_word(expected)}, is {_outcome(actual)}", compared=True)
 

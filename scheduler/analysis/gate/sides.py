@@ -40,7 +40,7 @@ class FileRun:
 
     def __init__(self, path: Path, number: int, cases: Cases) -> None:
         self.label, self.identity, self._cases = str(path), (path.resolve(), number), cases
-        self._name = path.name
+        self._name, self.records = path.name, cases.records
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -66,7 +66,12 @@ class Side:
 def open_side(location: str) -> Side:
     path = Path(location).expanduser()
     if "://" in location or path.is_dir():
-        return Side(location, [StoredRun(run) for run in Results.open(location).runs()])
+        stored: list[AnyRun] = [StoredRun(run) for run in Results.open(location).runs()]
+        if not stored and any(path.glob("*.csv")):
+            raise UserError(
+                f"{location} holds CSV files but no run: name one file, or `import` the folder"
+            )
+        return Side(location, stored)
     if not path.exists():
         raise UserError(f"{location}: no such file or results folder")
     file = read_any(read_text(path))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from scheduler.analysis.gate.outcome import Outcome
 from scheduler.analysis.gate.pairing import same_setting, setting_of
-from scheduler.analysis.gate.sides import AnyRun, Side, StoredRun
+from scheduler.analysis.gate.sides import AnyRun, FileRun, Side, StoredRun
 from scheduler.formats.export import export_text, format_of
 from scheduler.formats.foreign import Revision
 from scheduler.formats.text_file import TextFile
@@ -37,7 +37,8 @@ def update(outcome: Outcome, expected: Side) -> None:
         gone = {case.entry.case_id for case in outcome.cases if case.actual is None}
         replaced = {old.case_id: row for row, old in taken if old}
         added = [row for row, old in taken if old is None]
-        expected.file.revise(Revision(replaced, added, gone - kept))
+        sources = outcome.actual.records if isinstance(outcome.actual, FileRun) else {}
+        expected.file.revise(Revision(replaced, added, gone - kept, sources))
     elif path.suffix.lower() in _FILE_SUFFIXES and not path.is_dir():
         text = export_text([row for row, _ in taken], format_of(path))
         TextFile(path, "").replace(text)

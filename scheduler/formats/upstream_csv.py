@@ -6,10 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from scheduler.formats.csv_table import column_name
 from scheduler.formats.safe_text import as_cell
 from scheduler.formats.text_file import TextFile, read_text
 from scheduler.formats.upstream_lines import Line, line_for
+from scheduler.formats.upstream_tables import table_with
 from schemas.base import Kind
+from schemas.errors import UserError
 from schemas.row import Row
 
 _SETTING = ("backend", "variant", "scale", "precision", "mode", "device", "kind")
@@ -25,7 +28,7 @@ def write_csv(rows: list[Row], path: Path, keep_other_models: bool = False) -> l
     for suffix, text in csv_texts(rows).items():
         file = path.with_stem(path.stem + suffix.replace("/", "-"))
         if keep_other_models and file.exists():
-            text = _with_other_models(text, read_text(file).text)
+            text = _with_other_models(text, read_text(file))
         TextFile(file, "").replace(text)
         paths.append(file)
     return paths
@@ -80,22 +83,29 @@ def _single_partition(rows: list[Row]) -> Line:
 
 
 def _text(header: list[str], lines: list[Line]) -> str:
+    safe = [{k: as_cell(v) if isinstance(v, str) else v for k, v in one.items()} for one in lines]
+    return _csv(header, safe)
+
+
+def _csv(header: list[str], lines: list[Line]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, header, lineterminator="\n", extrasaction="ignore")
     writer.writeheader()
-    for line in lines:
-        writer.writerow({k: as_cell(v) if isinstance(v, str) else v for k, v in line.items()})
+    writer.writerows(lines)
     return text.getvalue()
 
 
-def _with_other_models(new: str, old: str) -> str:
-    reader = csv.DictReader(io.StringIO(new, newline=""))
-    lines: list[Line] = list(reader)
-    names = {line.get("name") for line in lines}
-    kept = [k for k in csv.DictReader(io.StringIO(old, newline="")) if k.get("name") not in names]
-    text = io.StringIO()
-    header = reader.fieldnames or []
-    writer = csv.DictWriter(text, header, lineterminator="\n", extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows([*kept, *lines])
-    return text.getvalue()
+def _with_other_models(new: str, file: TextFile) -> str:
+    ours, theirs = (csv.DictReader(io.StringIO(text, newline="")) for text in (new, file.text))
+    header, old_header = list(ours.fieldnames or ()), list(theirs.fieldnames or ())
+    kind, old_kind = (table_with([*map(column_name, names)]) for names in (header, old_header))
+    key = "name" if "name" in header else "Case Name"
+    if file.text.strip() and (kind is not old_kind or key not in old_header):
+        raise UserError(
+            f"{file.path} holds another kind of table, and is left as it was: "
+            "`export --output` writes this run to a file of its own"
+        )
+    lines: list[Line] = list(ours)
+    names = {line[key] for line in lines}
+    kept: list[Line] = [line for line in theirs if line.get(key) not in names]
+    return _csv([*dict.fromkeys(header + old_header)], kept + lines)

@@ -41,8 +41,9 @@ def operator(row: Row) -> Line:
         "Case Name": row.model,
         "tag": None,
         "run_backward": row.mode and row.mode == "training",
-        # Rounded, to undo the trace that the trip through milliseconds leaves.
-        "Execution Time": float(f"{row.latency_ms * 1000:.14g}") if row.latency_ms else 0,
+        # Rounded, to undo the trace that the trip through milliseconds leaves. A failure's is
+        # empty, which upstream's checker fails; it would divide by a 0.
+        "Execution Time": float(f"{row.latency_ms * 1000:.14g}") if row.latency_ms else None,
         "Peak Memory (KB)": row.peak_memory_bytes and row.peak_memory_bytes / 1024,
     }
 

@@ -8,7 +8,8 @@ import pytest
 
 from scheduler.formats.upstream_csv import write_csv
 from schemas.case import Setting
-from tests.decisions.support import failure, gate, night, operators
+from schemas.errors import UserError
+from tests.decisions.support import failure, gate, night, operators, write
 from tests.support.commands import cli, query
 
 MEASURED = {
@@ -61,6 +62,26 @@ def test_operators_leave_in_their_own_format():
     cli("export", "results", "-o", "out.csv")
     table = pd.read_csv("out.csv")
     assert (table["Case Name"].item(), table["Execution Time"].item()) == ("a", 3.9497)
+
+
+def test_a_failed_operator_has_no_time_for_upstream_to_divide_by():
+    cli("import", operators(Path("ops.csv"), a=0, b=1))
+    cli("export", "results", "-o", "out.csv")
+    assert list(pd.read_csv("out.csv")["Execution Time"].isna()) == [True, False]
+    assert gate("out.csv", operators(Path("old.csv"), a=1, b=1)).verdicts["a"] == "broken"
+
+
+def test_adding_a_model_to_a_file_loses_none_of_its_lines_or_columns():
+    rows = night("results", {"a": MEASURED}).rows()
+    path = write(Path("o.csv"), "name,speedup,autograd_captures\na,9,1\nb,2,7\n")
+    write_csv(rows, path, keep_other_models=True)
+    table = pd.read_csv(path, index_col="name")
+    assert (dict(table.speedup), table.autograd_captures["b"]) == ({"a": 1.5, "b": 2}, 7)
+
+    for other in ("name;speedup\nb;2\n", "name,accuracy\nb,pass\n"):
+        with pytest.raises(UserError, match="left as it was"):
+            write_csv(rows, write(path, other), keep_other_models=True)
+        assert path.read_text() == other
 
 
 def test_dashboard_records_keep_words_out_of_the_numbers():

@@ -62,6 +62,13 @@ def test_one_folder_on_both_sides_judges_the_latest_against_the_earlier():
     assert gate("all/night-1", "all").verdicts == {"a": "pass", "retired": "missing"}
 
 
+def test_a_run_that_is_its_own_baseline_is_pointed_out():
+    night("all", {"a": 100})
+    assert "compared with itself" in gate("all", "all").stderr
+    night("all", {"a": 100})
+    assert "compared with itself" not in gate("all", "all").stderr
+
+
 def test_a_mixed_fleet_is_compared_with_the_same_device():
     night("base", {"a": 100}, device_name="A100")
     night("base", {"a": 50}, device_name="H100")

@@ -115,6 +115,8 @@ def _reason(waivers: Iterable[Waiver], entry: Entry) -> str | None:
 
 
 def _scope_warnings(share: Share, judged: int, run: AnyRun, expected: Side) -> Iterator[str]:
+    if [other.identity for other in expected.runs] == [run.identity]:
+        yield f"{run.label} is compared with itself: {expected.location} holds no other run"
     if share.partition:
         yield f"{run.label} is {share.partition} alone, and is judged on its own cases"
     if left_out := len(share.entries) - judged:

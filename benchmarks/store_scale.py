@@ -105,21 +105,22 @@ def fill_all(folder: Path, runs: int, rows: int, cases: int) -> None:
         (folder / f"{name}.csv").write_text(f"{header},Execution Time\n{''.join(lines)}")
 
 
-def measure(command: list[str], folder: Path, repeat: int) -> tuple[float, int]:
-    """The median seconds, and the most resident bytes."""
-    seconds, peak = [], 0
+def measure(command: list[str], folder: Path, repeat: int) -> tuple[float, float, int]:
+    """The median seconds by the clock and of CPU, and the most resident bytes."""
+    seconds, cpu_seconds, peak = [], [], 0
     for _ in range(repeat):
         start = time.perf_counter()
         with (folder / "output.txt").open("w") as output:
             process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
         seconds.append(time.perf_counter() - start)
+        cpu_seconds.append(usage.ru_utime + usage.ru_stime)
         process.returncode = os.waitstatus_to_exitcode(status)
         printed = (folder / "output.txt").read_text()
         if process.returncode not in (0, 1) or "Traceback" in printed:
             sys.exit(f"{command[3:]} failed:\n{printed[-2000:]}")
         peak = max(peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-    return statistics.median(seconds), peak
+    return statistics.median(seconds), statistics.median(cpu_seconds), peak
 
 
 def main() -> int:
@@ -159,13 +160,15 @@ def main() -> int:
     print(f"{options.runs * options.rows:,} rows in {options.runs:,} runs; {options.cases:,} cases")
     missed = False
     for name, (command, reference) in trials.items():
-        seconds, peak = measure(command, folder, options.repeat)
+        seconds, cpu_s, peak = measure(command, folder, options.repeat)
         met = seconds < TARGET_S and peak < TARGET_BYTES
         missed |= not met
         print(
-            f"{name:32} {seconds:5.2f} s {peak / 1e6:5.0f} MB  {'met' if met else 'MISSED':6} "
+            f"{name:32} {seconds:5.2f} s ({cpu_s:.2f} s of CPU) {peak / 1e6:5.0f} MB  "
+            f"{'met' if met else 'MISSED':6} "
             f"{seconds / reference_s[reference]:.2f}x {reference} ({reference_s[reference]:.2f} s)"
         )
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     return int(missed)
 
 

@@ -8,6 +8,7 @@ from pyarrow.fs import FileSelector
 
 from scheduler.store.results import Results
 from schemas.errors import UserError
+from tests.decisions.test_compaction import retried_run, what_we_see
 from tests.support.commands import QUICK, cli, finish, query
 from tests.support.s3 import READER
 from tests.support.stores import make_plan, store_run
@@ -64,3 +65,14 @@ def test_a_location_that_can_only_be_read_is_not_usable(bucket, monkeypatch):
     with pytest.raises(UserError, match=f"cannot write {location}") as refusal:
         Results(location).check_usable()
     assert refusal.value.exit_code == 2
+
+
+def test_compaction_and_an_accepted_baseline(bucket):
+    location, baseline = f"{bucket}/compacted", f"{bucket}/baseline"
+    run = retried_run(location)
+    before = what_we_see(location)
+    Results(location).compact(run)
+    assert len(run.row_files()) == 1
+    assert what_we_see(location) == before
+    assert cli("gate", "--actual", location, "--expected", baseline, "--update").exit_code == 0
+    assert len(Results(baseline).run().rows()) == 3

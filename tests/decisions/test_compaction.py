@@ -178,14 +178,3 @@ def test_query_reads_old_files_in_odd_places_and_nothing_else(location):
     assert [row["suite"] for row in query(location, "from results order by run_id")] == [None, "s"]
     assert cli("query", location, f"from read_text('{Path(__file__)}')").exit_code == 2
     assert len(run.rows()) == 1
-
-
-def test_on_s3(bucket):
-    location, baseline = f"{bucket}/compacted", f"{bucket}/baseline"
-    run = retried_run(location)
-    before = what_we_see(location)
-    Results(location).compact(run)
-    assert len(run.row_files()) == 1
-    assert what_we_see(location) == before
-    assert cli("gate", "--actual", location, "--expected", baseline, "--update").exit_code == 0
-    assert len(Results(baseline).run().rows()) == 3

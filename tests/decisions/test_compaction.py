@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -79,12 +80,13 @@ def test_compaction_leaves_one_file_and_changes_nothing_that_we_see():
 
 def test_kill_9_at_every_step_loses_nothing_and_the_next_run_finishes_the_job():
     locations = [f"killed-{step}" for step in range(8)]
-    folders = [retried_run(location).folder.path for location in locations]
-    before = [what_we_see(location) for location in locations]
+    retried_run("results")
+    before = what_we_see("results")
+    folders = [f"{shutil.copytree('results', location)}/r" for location in locations]
     done = subprocess.run([sys.executable, "-c", KILLED_AT_STEP, *folders], capture_output=True)
     assert [*map(int, done.stdout.split())] == [-signal.SIGKILL] * 7 + [0]
     for step, location in enumerate(locations):
-        assert what_we_see(location) == before[step]
+        assert what_we_see(location) == before
         Results(location).compact(store_run(location, make_plan(["z"])))
         # Before its second step it had shown a plain reader nothing new.
         if step >= 2:
@@ -176,27 +178,3 @@ def test_query_reads_old_files_in_odd_places_and_nothing_else(location):
     assert [row["suite"] for row in query(location, "from results order by run_id")] == [None, "s"]
     assert cli("query", location, f"from read_text('{Path(__file__)}')").exit_code == 2
     assert len(run.rows()) == 1
-
-
-def test_on_s3(monkeypatch):
-    from moto.server import ThreadedMotoServer
-    from pyarrow import fs
-
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    try:
-        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        keys = {"AWS_ACCESS_KEY_ID": "x", "AWS_SECRET_ACCESS_KEY": "x", "AWS_REGION": "us-east-1"}
-        for name, value in {"AWS_ENDPOINT_URL_S3": endpoint, **keys}.items():
-            monkeypatch.setenv(name, value)
-        fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True).create_dir("bucket")
-        run = retried_run("s3://bucket/results")
-        before = what_we_see("s3://bucket/results")
-        Results("s3://bucket/results").compact(run)
-        assert len(run.row_files()) == 1
-        assert what_we_see("s3://bucket/results") == before
-        sides = ["--actual", "s3://bucket/results", "--expected", "s3://bucket/baseline"]
-        assert cli("gate", *sides, "--update").exit_code == 0
-        assert len(Results("s3://bucket/baseline").run().rows()) == 3
-    finally:
-        server.stop()

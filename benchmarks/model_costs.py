@@ -65,7 +65,8 @@ def full_size_parts(model: Model) -> tuple[float, float]:
     batch = resolve_batch_size(model.metadata, Setting(), Device("cpu", "cpu"))
     assert isinstance(batch, BatchSize)
     code = ModelCode(folder_of(model), model.metadata.builder)
-    spec = Spec(params=model.metadata.params, batch_size=1)
+    detections = next((s.detections for s in model.metadata.input_sets.values()), None)
+    spec = Spec(params=model.metadata.params, batch_size=1, detections=detections)
     started = time.perf_counter()
     subject = Subject.build(code, spec)
     build_s = time.perf_counter() - started

@@ -1,6 +1,6 @@
 """The Arrow schema of every stored row, with one column for each field of `Row`."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -10,6 +10,7 @@ from schemas.plan import FORMAT_VERSION
 from schemas.row import Row
 
 VERSION_KEY = b"benchfleet.format_version"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _ARROW_TYPES: dict[Any, pa.DataType] = {
     str: pa.string(),
@@ -43,5 +44,12 @@ def to_table(rows: list[Row]) -> pa.Table:
 def to_rows(table: pa.Table) -> list[Row]:
     # Most columns are empty, and converting them would take most of the time.
     filled = [name for name in table.column_names if table[name].null_count < len(table)]
-    records = table.select(filled).to_pylist(maps_as_pydicts="strict")
+    table = table.select(filled)
+    # By hand, since pyarrow would import pandas to convert a timestamp.
+    times = [field.name for field in table.schema if pa.types.is_timestamp(field.type)]
+    records = table.drop_columns(times).to_pylist(maps_as_pydicts="strict")
+    for name in times:
+        ticks = (tick for chunk in table[name].chunks for tick in chunk.view(pa.int64()).tolist())
+        for record, tick in zip(records, ticks, strict=True):
+            record[name] = None if tick is None else _EPOCH + timedelta(microseconds=tick)
     return [Row(**{"finished_at": None} | record) for record in records]

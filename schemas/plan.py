@@ -26,7 +26,7 @@ class Plan(Schema):
     suite: str | None = None
     models: dict[str, Model]
     cases: tuple[Case, ...]
-    partitions: tuple[Partition, ...] = Field(min_length=1)
+    partitions: tuple[Partition, ...]
     model_costs_s: dict[str, float]
     method: Method = Field(default_factory=Method)
     device_aliases: dict[str, str] = Field(default_factory=dict)
@@ -36,7 +36,9 @@ class Plan(Schema):
 
     @model_validator(mode="after")
     def _each_model_has_one_partition(self) -> Self:
-        if [part.partition_id for part in self.partitions] != list(range(len(self.partitions))):
+        if [part.partition_id for part in self.partitions] != list(
+            range(len(self.partitions) or 1)
+        ):
             raise ValueError("partitions are not numbered from 0 in order")
         placed = sorted(name for part in self.partitions for name in part.models)
         with_cases = sorted({case.model for case in self.cases})
@@ -57,7 +59,8 @@ class Plan(Schema):
             "method": self.method.stated(),
             "device_aliases": self.device_aliases,
             "no_skip": self.no_skip,
-            "comparison": self.comparison and self.comparison.identity,
+            # Whatever is added here must be absent by default, or stored plans would not match.
+            **({"comparison": self.comparison.identity} if self.comparison else {}),
         }
 
     @cached_property
@@ -68,7 +71,8 @@ class Plan(Schema):
         """Names what makes the two fingerprints differ."""
         if added := sorted(self.models.keys() ^ other.models.keys()):
             return f"the models differ ({', '.join(added[:5])}{', ...' * (len(added) > 5)})"
-        part = next(key for key, value in self.identity.items() if other.identity[key] != value)
+        ours, theirs = self.identity, other.identity
+        part = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
         return "the settings differ" if part == "cases" else f"they differ in {part}"
 
     @cached_property

@@ -23,6 +23,8 @@ def read_suite(name_or_file: str, warn: Warn) -> Suite:
     if checked.value is None:
         raise UserError("\n".join(map(str, checked.problems)))
     checked.warn_of_ignored(warn)
+    if not checked.value.model_fields_set:
+        warn(f"{path} states nothing, so it selects every model")
     return checked.value
 
 

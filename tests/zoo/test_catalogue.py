@@ -3,6 +3,8 @@
 import json
 import tomllib
 
+import pytest
+
 from model_zoo.extras import EXTRA_OF, how_to_install
 from schemas.batch_size import BatchSize, resolve_batch_size
 from schemas.case import Setting
@@ -44,6 +46,14 @@ def test_the_suites_cover_their_families():
     assert (len(selected("--suite", "smoke")), len(selected("--suite", "algoperf"))) == (6, 8)
 
 
+@pytest.mark.parametrize("scale", ["tiny", "full"])
+def test_the_planner_uses_each_models_own_cost(scale):
+    costs = [model.metadata.cost_for(scale) for model in MODELS.values()]
+    assert None not in costs
+    (partition,) = planned("--models", ",".join(MODELS), "--scale", scale)
+    assert partition["estimated_s"] == pytest.approx(sum(costs))
+
+
 def test_only_training_a_generator_is_not_implemented():
     rules = {n: m.metadata.not_implemented for n, m in MODELS.items() if m.metadata.not_implemented}
     assert list(rules) == ["hf_Llama_generate"]
@@ -75,3 +85,8 @@ def test_every_required_package_is_in_the_extra_that_is_advised():
 def test_the_advice_names_each_extra_once_and_guesses_none():
     assert how_to_install(["timm", "torchvision", "diffusers"]).endswith("'.[huggingface,vision]'")
     assert how_to_install(["cv2"]) == "the model needs cv2, which is not installed"
+
+
+def test_the_manual_lists_every_model():
+    manual = (ROOT / "docs" / "zoo.md").read_text()
+    assert [name for name in MODELS if f"| `{name}` |" not in manual] == []

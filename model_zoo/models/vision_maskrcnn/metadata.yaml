@@ -1,4 +1,5 @@
 description: Mask R-CNN with a ResNet-50 feature pyramid, on drawn scenes
+cost_s: {tiny: 57, full: 144}
 builder: ../_families/mask_rcnn.py
 requires: [torchvision]
 default_train_bsize: 1

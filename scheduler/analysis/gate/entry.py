@@ -22,6 +22,9 @@ class Entry(NamedTuple):
     # What must agree before figures are compared
     batch_size: int | None
     input_set: str | None
+    input_checksum: str | None
+    dataset: str | None
+    epochs: int | None
     scale: str | None
     model_source: str | None
     device: str | None

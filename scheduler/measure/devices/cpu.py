@@ -1,6 +1,8 @@
 """The CPU."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 
 import torch
@@ -28,9 +30,28 @@ class Cpu(Device):
     def peak_during(self, step: Callable[[], object]) -> int:
         # The CPU allocator keeps no peak, but it reports every allocation to the profiler.
         # Sampling RSS instead would miss a short-lived temporary, and count the compiler's heap.
-        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        profile = torch.autograd.profiler.profile(profile_memory=True)
+        with _stderr_dropped():
+            profile.__enter__()
+        try:
             step()
+        finally:
+            with _stderr_dropped():
+                profile.__exit__(None, None, None)
         assert profile.kineto_results is not None
         events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
         events.sort(key=lambda event: event.start_ns())
         return max(accumulate((event.nbytes() for event in events), initial=0))
+
+
+@contextmanager
+def _stderr_dropped() -> Iterator[None]:
+    """The profiler announces itself, and complains of absent GPUs, in what is the model's log."""
+    log = os.dup(2)
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(log, 2)
+        os.close(log)

@@ -2,8 +2,12 @@
 
 import importlib
 import platform
+import sys
+import tempfile
 import time
+import zlib
 from contextlib import suppress
+from pathlib import Path
 
 from .wire import Reply, describe_error
 
@@ -62,10 +66,19 @@ def _prepare_toolchain() -> Reply:
     """Building a kernel makes inductor probe the vector ISA and precompile its headers."""
     from torch._inductor.codecache import CppPythonBindingsCodeCache
 
-    started = time.perf_counter()
+    began = _first_time("began")
     try:
         CppPythonBindingsCodeCache.load_pybinding(["float*"], _EMPTY_KERNEL)
     except Exception as error:
         # Only the worker knows whether its cases need C++ at all.
         return {"toolchain_error": describe_error(error)}
-    return {"toolchain_s": time.perf_counter() - started}
+    return {"toolchain_s": _first_time("ended") - began}
+
+
+def _first_time(event: str) -> float:
+    """Parents that share a folder share the work, so it is timed from whichever got there first."""
+    build = zlib.crc32(str(sys.modules["torch"].__file__).encode())
+    marker = Path(tempfile.gettempdir(), f"toolchain-{build}-{event}")
+    with suppress(FileExistsError):
+        marker.touch(exist_ok=False)
+    return marker.stat().st_mtime

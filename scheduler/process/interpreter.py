@@ -29,6 +29,8 @@ class Launch:
     python: str
     environment: dict[str, str]
     cores: list[int]
+    # Inductor keeps its precompiled headers under TMPDIR, where several parents can share them.
+    toolchain_folder: Path
     dynamo: bool = False
     inductor: bool = False
 
@@ -41,8 +43,7 @@ class Interpreter:
         self.control = Channel(ours)
         lifeline, held_end = os.pipe()
         self._lifeline = os.fdopen(held_end, "wb")
-        # Inductor keeps its precompiled headers under TMPDIR, where all our parents share them.
-        environment = launch.environment | {"TMPDIR": str(scratch.path)}
+        environment = launch.environment | {"TMPDIR": str(launch.toolchain_folder)}
         control_fd = str(theirs.fileno())
         keeper_arguments = [str(lifeline), control_fd, json.dumps(launch.cores)]
         command = [launch.python, "-u", str(_LAUNCH_SCRIPT), control_fd]

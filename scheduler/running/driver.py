@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from scheduler.running.plan_source import PlanSource
 from scheduler.running.progress import Progress
 from scheduler.store.results import Results
 from scheduler.worker import zoo_transfer
+from scheduler.worker.head_start import HeadStart
 from scheduler.worker.messages import Brief, Job
 from schemas.case import Setting
 from schemas.comparison import Arm
@@ -48,7 +50,12 @@ def drive(
     address = whereabouts.choose_address(order.address)
     needs_gpu = _needs_gpu(source.settings, order)
     progress.say("starting Ray" if address == whereabouts.EMBEDDED else f"attaching to {address}")
-    with ExitStack() as held:
+    with ExitStack() as held, ExitStack() as starting:
+        toolchain_folder = None
+        if address == whereabouts.EMBEDDED:
+            head_start = held.enter_context(closing(HeadStart()))
+            starting.enter_context(head_start.running(source.settings, source.method))
+            toolchain_folder = head_start.folder
         gpus = GpuRequest(needs_gpu, order.workers, order.device_indexes)
         connection = held.enter_context(connect(address, gpus))
         interrupted.listen()
@@ -70,10 +77,11 @@ def drive(
         ledger = ledger or Ledger(results, source.plan(order.workers or len(seats) or 1), order)
         ready = []
         if ledger.to_run and not interrupted():
-            brief = _brief(ledger, order, connection)
+            brief = replace(_brief(ledger, order, connection), toolchain_folder=toolchain_folder)
             useful = _useful_workers(ledger, order)
             progress.say(f"preparing {min(len(seats), useful)} worker(s)")
             ready = fleet.start(seats, brief, useful)
+        starting.close()
         ledger.open()
         _announce(ledger, order, progress)
         EventLoop(fleet, ledger, order.policy, budget, progress).run(ready, interrupted)

@@ -53,6 +53,8 @@ class Brief:
     zoos: dict[str, Path | Archive] = field(default_factory=dict)
     # The driver's, from which the user's relative paths start.
     working_folder: Path = field(default_factory=Path.cwd)
+    # Where the driver began to prepare the toolchain, if the worker is on its machine.
+    toolchain_folder: Path | None = None
     comparison: Comparison | None = None
     # In the whole plan, among which a comparison shares its chance of a false alarm.
     planned_cases: int = 1

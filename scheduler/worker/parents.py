@@ -71,6 +71,7 @@ class Parents:
                 runtime.python,
                 self.environment(runtime),
                 self._cores,
+                self._brief.toolchain_folder or self.scratch.path,
                 dynamo=any(map(_imports_dynamo, settings)),
                 inductor=any(s.backend in INDUCTOR_BACKENDS for s in settings),
             )
@@ -82,9 +83,10 @@ class Parents:
         parent.wait_until_warm()
         return parent
 
-    def retire(self, runtime: Runtime) -> None:
-        if parent := self._parents.pop(runtime, None):
-            parent.close()
+    def retire_from(self, replica: int) -> None:
+        """The later a replica, the fewer cases need it."""
+        for runtime in [runtime for runtime in self._parents if runtime.replica >= replica]:
+            self._parents.pop(runtime).close()
 
     @contextmanager
     def empty_folder(self) -> Iterator[Path]:

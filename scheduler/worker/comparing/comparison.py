@@ -101,8 +101,7 @@ class _Comparison:
             self._keep_records(arms)
             memory = psutil.virtual_memory()
             if memory.available < _SPARE_MEMORY * memory.total:
-                for runtime in runtimes:
-                    parents.retire(runtime)
+                parents.retire_from(runtimes[BASELINE].replica)
         self._refuse_unlike(arms)
         self._evidence.add(ratio, arms)
 

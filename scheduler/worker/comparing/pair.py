@@ -15,7 +15,8 @@ from scheduler.worker.comparing.turns import MIN_ROUNDS, steps_per_turn, take_tu
 from scheduler.worker.steady_state import Block
 from schemas.suite import Method
 
-_WARMUP_SHARE_OF_BUDGET = 0.1
+# Short, since what is left of warming up slows both arms alike, and only in the first rounds.
+_WARMUP_S = 0.06
 
 
 class ArmEnded(Exception):
@@ -81,8 +82,7 @@ class Contender:
         attempt.columns |= {"cold_start_s": report.pop("seconds"), **report}
         self._process.call("compilation")
         attempt.enter("warm-up")
-        budget_s = self.method.time_budget_s * _WARMUP_SHARE_OF_BUDGET
-        self.step_ms = steady_state.warm_up(self._block, "backend", budget_s).step_ms
+        self.step_ms = steady_state.warm_up(self._block, "backend", _WARMUP_S).step_ms
 
     def _block(self, side: steady_state.Side, steps: int) -> Block:
         if self.is_job:

@@ -7,7 +7,7 @@ list of looks, so looking after each batch of pairs does not add to them.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean
 
 from scipy.special import stdtrit
 
@@ -46,7 +46,8 @@ def estimate(ratios: Sequence[float], tail: float = 0.025, pairs: int | None = N
     if len(logs) < 2:
         return Estimate(ratios[0])
     centre, pairs = fmean(logs), pairs or len(logs)
-    half_width = -stdtrit(pairs - 1, tail) * stdev(logs) / math.sqrt(pairs)
+    variance = sum((value - centre) ** 2 for value in logs) / (len(logs) - 1)
+    half_width = -stdtrit(pairs - 1, tail) * math.sqrt(variance / pairs)
     low, high = (math.exp(min(centre + sign * half_width, 700)) for sign in (-1, 1))
     return Estimate(math.exp(centre), low, high, 1 - 2 * tail)
 

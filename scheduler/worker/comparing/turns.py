@@ -16,9 +16,9 @@ TURN_MS = 10
 MAX_TURN_STEPS = 50
 MIN_ROUNDS = 20
 MIN_ROUNDS_OVER_BUDGET = 3
-MAX_ROUNDS = 200
-# Below the differences between processes, which no number of turns can average away.
-TARGET_ERROR = 0.003
+MAX_ROUNDS = 60
+# About the differences between processes, which no number of turns can average away.
+TARGET_ERROR = 0.005
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,16 @@ class Turns:
     @property
     def log_ratios(self) -> list[float]:
         rounds = zip(self.baseline, self.candidate, strict=True)
-        return [math.log(median(new) / median(old)) for old, new in rounds]
+        return [math.log(_level(new) / _level(old)) for old, new in rounds]
 
     @property
     def ratio(self) -> float:
         return math.exp(median(self.log_ratios))
+
+
+def _level(samples: list[float]) -> float:
+    """The lower quartile: a turn begins on the other's caches, and noise only ever adds time."""
+    return sorted(samples)[(len(samples) - 1) // 4]
 
 
 def steps_per_turn(step_ms: float) -> int:

@@ -1,0 +1,125 @@
+"""How often does `compare` cry wolf, and how often does it catch real added work?
+
+One run of 100 cases: five unlike models, each unchanged ten times and slowed ten times. Beside it,
+a fixed 7% rule on two separate runs, given the same machine time for each case.
+
+    python benchmarks/compare_proof.py FOLDER [--load] [--python PATH]
+"""
+
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import fmean, geometric_mean
+
+import click
+import numpy as np
+from commands import benchfleet, rows_of
+
+from model_zoo.folders import BUILT_IN_MODELS
+
+MODELS = ("dlrm_recommender", "gpt_decoder", "lstm_lm", "residual_cnn", "unet")
+# For each model: how many cases at each percentage of added work, under compare and the fixed rule.
+COMPARED = {0: 10, 1: 1, 2: 1, 3: 4, 5: 4}
+RULED = {0: 2, 1: 1, 2: 1, 3: 1, 5: 1}
+BATCH_SIZE, FIXED_RULE = 8, 1.07
+TEMPLATE = Path(__file__).with_name("slowed_model.py")
+
+
+def write_zoo(zoo: Path, python: str) -> None:
+    for model in MODELS:
+        params = {"source": str(BUILT_IN_MODELS / model / "model.py"), "products": 0}
+        percents = [percent for percent in COMPARED if percent]
+        question = json.dumps([params, BATCH_SIZE, [percent / 100 for percent in percents]])
+        answer = subprocess.check_output([python, "-W", "ignore", TEMPLATE, question])
+        products = dict(zip(percents, json.loads(answer), strict=True))
+        for percent, count in COMPARED.items():
+            for copy in range(count):
+                folder = zoo / f"{model}-{percent}-{copy}"
+                folder.mkdir(parents=True)
+                shutil.copy(TEMPLATE, folder / "model.py")
+                metadata = {"params": params | {"products": products.get(percent, 0)}}
+                (folder / "metadata.yaml").write_text(json.dumps(metadata))
+
+
+def burst_for_ever(core: int) -> None:
+    """Busy for about a third of the time, on more memory than the caches hold."""
+    os.sched_setaffinity(0, [core])
+    values = np.ones(4_000_000)
+    while True:
+        until = time.monotonic() + random.uniform(0.02, 0.3)
+        while time.monotonic() < until:
+            values *= 1.0
+        time.sleep(random.uniform(0.05, 0.6))
+
+
+def percent_of(name: str) -> int:
+    return int(name.split("-")[1])
+
+
+def fixed_rule(folder: Path, flags: list[str], seconds_per_case: float) -> dict[str, float]:
+    """Each case's latency in a candidate run over that in an earlier baseline run."""
+    names = [
+        f"{m}-{p}-{copy}" for m in MODELS for p, count in RULED.items() for copy in range(count)
+    ]
+    timing = ["--time-budget", seconds_per_case / 2, "--target-interval", 1e-9]
+    latencies = []
+    for slowed in "01":
+        results = folder / f"separate-{slowed}"
+        selection = ["--models", ",".join(names), "--results", results]
+        benchfleet("run", *flags, *timing, *selection, environment={"SLOWED": slowed})
+        rows = rows_of(results)
+        latencies.append({r.model: np.median(r.samples_ms + r.eager_samples_ms) for r in rows})
+    return {name: latencies[1][name] / latencies[0][name] for name in names}
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--load", is_flag=True, help="Beside a bursty process on every core.")
+@click.option("--python", default=sys.executable)
+def main(folder: Path, load: bool, python: str) -> None:
+    cores = sorted(os.sched_getaffinity(0))
+    write_zoo(folder / "zoo", python)
+    for core in cores if load else []:
+        multiprocessing.Process(target=burst_for_ever, args=[core], daemon=True).start()
+    flags = ["--zoo", folder / "zoo", "--backend", "eager", "--batch-size", BATCH_SIZE]
+    flags += ["--python", python, "--workers", len(cores), "--threads", 1]
+    arms = ["--baseline-env", "SLOWED=0", "--candidate-env", "SLOWED=1"]
+    benchfleet("compare", *flags, *arms, "--results", folder / "compared", exits=(0, 1))
+    rows = rows_of(folder / "compared")
+    seconds_per_case = fmean(row.wall_s for row in rows)
+    ruled = fixed_rule(folder, flags, seconds_per_case)
+
+    print(f"{seconds_per_case:.1f} s for each case, on average")
+    for percent in COMPARED:
+        cases = [row for row in rows if percent_of(row.model) == percent]
+        ratios = [ratio for name, ratio in ruled.items() if percent_of(name) == percent]
+        print(
+            f"{percent}% added, {geometric_mean(row.ratio for row in cases) - 1:+.1%} measured:",
+            dict(Counter(row.verdict for row in cases)),
+            f"in {fmean(len(row.pair_ratios) for row in cases):.1f} pairs; the fixed rule:",
+            f"{sum(ratio > FIXED_RULE for ratio in ratios)} slower and",
+            f"{sum(ratio < 1 / FIXED_RULE for ratio in ratios)} faster of {len(ratios)}",
+        )
+    unchanged = [row for row in rows if not percent_of(row.model)]
+    noise = {
+        m: [round(x, 4) for r in unchanged if r.model.startswith(m) for x in r.pair_ratios]
+        for m in MODELS
+    }
+    (folder / "noise.json").write_text(json.dumps(noise))
+    separate = [ratio for name, ratio in ruled.items() if not percent_of(name)]
+    for name, ratios in {
+        "a pair": [x for xs in noise.values() for x in xs],
+        "separate runs": separate,
+    }.items():
+        print(f"unchanged code, {name}: {np.sqrt(np.mean(np.log(ratios) ** 2)):.1%} rms")
+
+
+if __name__ == "__main__":
+    main()

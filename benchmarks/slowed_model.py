@@ -1,0 +1,58 @@
+"""A built-in model with real work added to its step, for compare_proof.py.
+
+Run as a script, it prints how many small matrix products make each of the given slowdowns.
+"""
+
+import json
+import os
+import runpy
+import sys
+from statistics import median
+from time import perf_counter
+
+import torch
+
+
+class Slowed(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module, products: int) -> None:
+        super().__init__()
+        self.model, self.products, self.matrix = model, products, torch.rand(16, 16)
+
+    def forward(self, *args, **kwargs):
+        for _ in range(self.products):
+            torch.mm(self.matrix, self.matrix)
+        return self.model(*args, **kwargs)
+
+
+def build(params: dict) -> Slowed:
+    products = params["products"] if os.environ.get("SLOWED") == "1" else 0
+    return Slowed(runpy.run_path(params["source"])["build"](scale="tiny"), products)
+
+
+def example_inputs(batch_size: int, params: dict):
+    return runpy.run_path(params["source"])["example_inputs"](batch_size, scale="tiny")
+
+
+def products_for(params: dict, batch_size: int, slowdowns: list[float]) -> list[int]:
+    """Measured in one process, step against step, where nothing else differs."""
+    model, inputs = build(params).eval(), example_inputs(batch_size, params)
+
+    def step_s(products: int) -> float:
+        model.products, started = products, perf_counter()
+        model(**inputs) if isinstance(inputs, dict) else model(*inputs)
+        return perf_counter() - started
+
+    def slowdown(products: int) -> float:
+        return median(step_s(products) / step_s(0) for _ in range(400)) - 1
+
+    slowdown(0)
+    each = slowdown(50) / 50
+    guesses = {wanted: max(1, round(wanted / each)) for wanted in slowdowns}
+    # The first product of a step costs more than the rest.
+    return [max(1, round(n + (wanted - slowdown(n)) / each)) for wanted, n in guesses.items()]
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    with torch.no_grad():
+        print(json.dumps(products_for(*json.loads(sys.argv[1]))))

@@ -28,7 +28,7 @@ MODELS = ("dlrm_recommender", "gpt_decoder", "lstm_lm", "residual_cnn", "unet")
 # For each model: how many cases at each percentage of added work, under compare and the fixed rule.
 COMPARED = {0: 10, 1: 1, 2: 1, 3: 4, 5: 4}
 RULED = {0: 2, 1: 1, 2: 1, 3: 1, 5: 1}
-BATCH_SIZE, FIXED_RULE = 8, 1.07
+BATCH_SIZE, FIXED_RULE = 16, 1.07
 TEMPLATE = Path(__file__).with_name("slowed_model.py")
 
 

@@ -19,7 +19,8 @@ class Slowed(torch.nn.Module):
         self.model, self.products, self.matrix = model, products, torch.rand(16, 16)
 
     def forward(self, *args, **kwargs):
-        for _ in range(self.products):
+        # Both arms do a few, since the first of a step costs many times what the rest do.
+        for _ in range(3 + self.products):
             torch.mm(self.matrix, self.matrix)
         return self.model(*args, **kwargs)
 
@@ -43,13 +44,13 @@ def products_for(params: dict, batch_size: int, slowdowns: list[float]) -> list[
         return perf_counter() - started
 
     def slowdown(products: int) -> float:
-        return median(step_s(products) / step_s(0) for _ in range(400)) - 1
+        return median(step_s(products) / step_s(0) for _ in range(600)) - 1
 
     slowdown(0)
     each = slowdown(50) / 50
-    guesses = {wanted: max(1, round(wanted / each)) for wanted in slowdowns}
-    # The first product of a step costs more than the rest.
-    return [max(1, round(n + (wanted - slowdown(n)) / each)) for wanted, n in guesses.items()]
+    tenth = round(0.1 / each)
+    each = slowdown(tenth) / tenth
+    return [round(wanted / each) for wanted in slowdowns]
 
 
 if __name__ == "__main__":

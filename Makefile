@@ -2,7 +2,7 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 
-.PHONY: install demo test lint zoo
+.PHONY: install demo test lint wheel zoo
 install: .venv/installed-$(EXTRAS)
 
 .venv/installed-$(EXTRAS): pyproject.toml
@@ -14,13 +14,16 @@ demo: install
 	$(BIN)/benchfleet run --suite smoke
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: install
+	scripts/check-wheel.sh
 
 zoo: install
 	$(BIN)/benchfleet run --suite nightly --accuracy --scale tiny --results results/zoo $(ARGS)

@@ -15,7 +15,7 @@ def benchfleet(
     *arguments: object, environment: Mapping[str, str] = {}, exits: Collection[int] = (0,)
 ) -> float:
     """Returns the seconds that it took."""
-    command = [sys.executable, "-m", "scheduler", *map(str, arguments)]
+    command = [sys.executable, "-m", "benchfleet", *map(str, arguments)]
     started = time.monotonic()
     done = subprocess.run(
         command, env=os.environ | dict(environment), capture_output=True, text=True
@@ -30,3 +30,10 @@ def benchfleet(
 def rows_of(results: Path) -> list[Row]:
     """Those of the latest run."""
     return Results.open(str(results)).run().rows()
+
+
+def write_trivial_zoo(zoo: Path, models: int) -> None:
+    source = "from torch import nn, ones\nbuild = nn.Identity\nexample_inputs = lambda n: ones(n)\n"
+    for number in range(models):
+        (zoo / f"m{number}").mkdir(parents=True)
+        (zoo / f"m{number}/model.py").write_text(source)

@@ -3,7 +3,7 @@
 One run of 100 cases: five unlike models, each unchanged ten times and slowed ten times. Beside it,
 a fixed 7% rule on two separate runs, given the same machine time for each case.
 
-    python benchmarks/compare_proof.py FOLDER [--load] [--python PATH]
+    python -m benchmarks.compare_proof FOLDER [--load] [--python PATH]
 """
 
 import json
@@ -20,8 +20,8 @@ from statistics import fmean, geometric_mean
 
 import click
 import numpy as np
-from commands import benchfleet, rows_of
 
+from benchmarks.commands import benchfleet, rows_of
 from model_zoo.folders import BUILT_IN_MODELS
 
 MODELS = ("dlrm_recommender", "gpt_decoder", "lstm_lm", "residual_cnn", "unet")

@@ -56,7 +56,7 @@ class Trials:
                 return Finding("unusable", f"{self._steps.describe(step)}: {cause}")
         if slowed:
             flags = _only(slowed, flags)
-        command = [sys.executable, "-P", "-m", "scheduler", "compare", *flags, "--format=json"]
+        command = [sys.executable, "-P", "-m", "benchfleet", "compare", *flags, "--format=json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             try:
                 output, errors = process.communicate()

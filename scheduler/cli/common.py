@@ -21,6 +21,10 @@ class Command(click.Command):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.context_settings.update(help_option_names=["-h", "--help"], max_content_width=100)
+        for parameter in self.params:
+            if parameter.type is click.STRING and _names_a_path(parameter):
+                # It checks nothing, but lets the shell complete it.
+                parameter.type = click.Path(readable=False)
 
     def invoke(self, ctx: click.Context) -> None:
         """A command returns its exit code, or None when all is well."""
@@ -32,6 +36,12 @@ class Command(click.Command):
         except KeyboardInterrupt:
             code = ExitCode.INTERRUPTED
         ctx.exit(int(code or ExitCode.OK))
+
+
+def _names_a_path(parameter: click.Parameter) -> bool:
+    return bool(
+        re.search("FILE|DIR|PATH|RESULTS", parameter.metavar or parameter.human_readable_name)
+    )
 
 
 def printable(text: str) -> str:

@@ -1,10 +1,13 @@
 """The flags that `run` and `plan` share. Upstream's spelling holds wherever it has the flag."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+
+from scheduler.cli import completion
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,7 +33,9 @@ class CommaList(click.ParamType):  # type: ignore[type-arg]
         self._item = item
 
     def convert(self, value: Any, param: Any, ctx: Any) -> list[Any]:
-        items = [item.strip() for item in value.split(",") if item.strip()]
+        # An operator's name has commas of its own, in brackets.
+        parts = re.split(r",(?![^(\[]*[)\]])", value)
+        items = [item.strip() for item in parts if item.strip()]
         if not items:
             self.fail("it is empty", param, ctx)
         return [self._item.convert(item, param, ctx) for item in items]
@@ -40,13 +45,11 @@ def _switch(name: str, help: str) -> Callable[[F], F]:
     return click.option(name, is_flag=True, help=help)
 
 
-def _list(*names: str, item: Any = click.STRING, metavar: str, help: str) -> Callable[[F], F]:
+def _list(*names: str, item: Any = click.STRING, **options: Any) -> Callable[[F], F]:
     def flatten(_ctx: object, _param: object, values: list[list[Any]]) -> tuple[Any, ...]:
         return tuple(item for value in values for item in value)
 
-    return click.option(
-        *names, type=CommaList(item), multiple=True, callback=flatten, metavar=metavar, help=help
-    )
+    return click.option(*names, type=CommaList(item), multiple=True, callback=flatten, **options)
 
 
 def _choice(name: str, choices: list[str], help: str) -> Callable[[F], F]:
@@ -55,10 +58,12 @@ def _choice(name: str, choices: list[str], help: str) -> Callable[[F], F]:
 
 # fmt: off
 _WHAT = [
-    click.option("--suite", metavar="NAME|FILE", help="Models and settings.  [default: smoke]"),
+    click.option("--suite", metavar="NAME|FILE", help="Models and settings.  [default: smoke]",
+                 shell_complete=completion.suites),
     click.option("--zoo", multiple=True, metavar="DIR", help="A folder of your own models."),
-    _list("--models", metavar="A,B", help="Select these models."),
-    click.option("--only", metavar="NAME", help="Run this model, whatever the partition."),
+    _list("--models", metavar="A,B", help="Select these models.", shell_complete=completion.models),
+    click.option("--only", metavar="NAME", help="Run this model, whatever the partition.",
+                 shell_complete=completion.models),
     click.option("-k", "--filter", multiple=True, metavar="REGEX", help="Keep models that match."),
     click.option("-x", "--exclude", multiple=True, metavar="REGEX", help="Drop models that match."),
     _list("--exclude-exact", metavar="NAME", help="Drop this model."),

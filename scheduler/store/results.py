@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import compress, count, takewhile
+from itertools import compress, count
 
 from scheduler.store.compaction import compact, was_cut_short
 from scheduler.store.folder import Folder
@@ -66,19 +66,17 @@ class Results:
 
     def run(self, run_id: str | None = None) -> Run:
         """The run of that id, or else the latest."""
-        runs = {run.run_id: run for run in self.runs()}
-        if not runs:
-            raise IncompleteError(f"{self.folder.location} holds no run")
-        if run_id is None:
-            return next(reversed(runs.values()))
-        if run_id not in runs:
-            hint = did_you_mean(run_id, runs)
-            raise UserError(f"{self.folder.location} holds no run '{run_id}'{hint}")
-        return runs[run_id]
+        return self.run_and_earlier(run_id)[0]
 
     def run_and_earlier(self, run_id: str | None = None) -> tuple[Run, list[Run]]:
-        run = self.run(run_id)
-        return run, list(takewhile(lambda other: other.run_id != run.run_id, self.runs()))
+        if not (runs := self.runs()):
+            raise IncompleteError(f"{self.folder.location} holds no run")
+        ids = [run.run_id for run in runs]
+        if run_id is not None and run_id not in ids:
+            hint = did_you_mean(run_id, ids)
+            raise UserError(f"{self.folder.location} holds no run '{run_id}'{hint}")
+        position = -1 if run_id is None else ids.index(run_id)
+        return runs[position], runs[:position]
 
     def run_to_resume(self, plan: Plan, run_id: str | None) -> Run:
         run = (None if run_id else self._latest_of(plan)) or self.run(run_id)

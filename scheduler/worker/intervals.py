@@ -13,22 +13,17 @@ _TREND_PARTS = 5
 _TREND_SIZE = 0.25
 
 
-def ratio_half_width(top: Sequence[float], bottom: Sequence[float]) -> float | None:
-    """Half the interval on the log of median(top) / median(bottom), whose values are paired.
+def median_half_width(values: Sequence[float]) -> float | None:
+    """Half the interval on the log of their median.
 
     A bootstrap gives the standard error, and Student's t widens it when rounds are few.
     """
-    rounds = len(top)
+    rounds = len(values)
     if rounds < _FEWEST_ROUNDS:
         return None
     picks = np.random.default_rng(0).integers(rounds, size=(_RESAMPLES, rounds))
-    top_medians, bottom_medians = (np.median(np.asarray(v)[picks], axis=1) for v in (top, bottom))
-    error = np.log(top_medians / bottom_medians).std(ddof=1)
+    error = np.median(np.log(values)[picks], axis=1).std(ddof=1)
     return float(stdtrit(rounds - 1, (1 + CONFIDENCE) / 2) * error)
-
-
-def median_half_width(values: Sequence[float]) -> float | None:
-    return ratio_half_width(values, [1.0] * len(values))
 
 
 def around(estimate: float, half_width: float | None) -> tuple[float | None, float | None]:

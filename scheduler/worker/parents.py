@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from scheduler.process.case_process import CaseProcess, Watch
 from scheduler.process.endings import InfrastructureFault
 from scheduler.process.interpreter import Interpreter, Launch
@@ -20,6 +22,8 @@ from schemas.errors import UserError
 from schemas.suite import Method
 
 INDUCTOR_BACKENDS = {"inductor", "aot_inductor"}
+# Replicas are kept for later cases only while this share of the memory is free.
+_SPARE_MEMORY = 0.5
 
 
 @dataclass(frozen=True)
@@ -83,9 +87,12 @@ class Parents:
         parent.wait_until_warm()
         return parent
 
-    def retire_from(self, replica: int) -> None:
-        """The later a replica, the fewer cases need it."""
-        for runtime in [runtime for runtime in self._parents if runtime.replica >= replica]:
+    def make_room(self) -> None:
+        """The latest replicas go first, since the fewest cases need them."""
+        for runtime in sorted(self._parents, key=lambda runtime: -runtime.replica):
+            memory = psutil.virtual_memory()
+            if not runtime.replica or memory.available >= _SPARE_MEMORY * memory.total:
+                return
             self._parents.pop(runtime).close()
 
     @contextmanager

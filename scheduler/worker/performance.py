@@ -128,17 +128,17 @@ class Performance:
 
 def _figures(timing: Timing, batch_size: int) -> dict[str, Any]:
     samples, eager_samples = timing.samples("backend"), timing.samples("eager")
-    rounds, eager_rounds = timing.medians("backend"), timing.medians("eager")
-    latency, eager_latency = median(samples), median(eager_samples)
-    speedup = eager_latency / latency
+    rounds = timing.medians("backend")
+    latency, speedup = median(samples), median(timing.speedups)
     latency_interval = intervals.around(latency, intervals.median_half_width(rounds))
-    speedup_interval = intervals.around(speedup, intervals.ratio_half_width(eager_rounds, rounds))
+    speedup_interval = intervals.around(speedup, intervals.median_half_width(timing.speedups))
     return {
         "latency_ms": latency,
         "latency_low_ms": latency_interval[0],
         "latency_high_ms": latency_interval[1],
         **{f"latency_p{p}_ms": float(np.percentile(samples, p)) for p in (10, 90, 99)},
-        "eager_latency_ms": eager_latency,
+        # Its own median could come from a moment when the machine was faster, or slower.
+        "eager_latency_ms": latency * speedup,
         "speedup": speedup,
         "speedup_low": speedup_interval[0],
         "speedup_high": speedup_interval[1],

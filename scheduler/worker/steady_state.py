@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from statistics import median, quantiles
 from typing import Literal
 
-from scheduler.worker.intervals import ratio_half_width, trends
+from scheduler.worker.intervals import median_half_width, trends
 from schemas.suite import Method
 
 Side = Literal["eager", "backend"]
@@ -63,6 +63,12 @@ class Timing:
 
     def medians(self, side: Side) -> list[float]:
         return [median(block) for block in self.blocks[side]]
+
+    @property
+    def speedups(self) -> list[float]:
+        """Round by round, so that a change in the machine's speed cancels."""
+        rounds = zip(self.medians("eager"), self.medians("backend"), strict=True)
+        return [eager / backend for eager, backend in rounds]
 
     @property
     def drifts(self) -> bool:
@@ -145,7 +151,7 @@ def time_in_turns(
         if rounds >= next_look:
             # Looking seldom is cheaper, and leaves less chance of stopping on a lucky interval.
             next_look = math.ceil(rounds * 1.5)
-            half_width = ratio_half_width(timing.medians("eager"), timing.medians("backend"))
+            half_width = median_half_width(timing.speedups)
             if half_width is not None and half_width <= method.target_interval:
                 timing.stop_reason = "converged"
                 return timing

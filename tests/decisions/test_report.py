@@ -115,3 +115,10 @@ def test_an_imported_run_and_one_with_no_rows(open_report):
     assert page.is_hidden("#workers")
     store_run("results", make_plan(["lost"]), rows={"lost": None})
     assert "lost" in open_report(exit_code=3).inner_text("#missing")
+
+
+def test_a_comparison_shows_its_verdicts(open_report):
+    slower = {"verdict": "regressed", "ratio": 1.04, "ratio_low": 1.02, "ratio_high": 1.06}
+    store_run("results", make_plan(["a", "b"]), rows={"a": {"verdict": "new"}, "b": slower})
+    cells = open_report().locator("#verdicts tbody tr").first.locator("td").all_text_contents()
+    assert cells[:3] == ["b", "regressed", "+4.0% (+2.0% to +6.0%)"]

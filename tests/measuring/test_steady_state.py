@@ -6,7 +6,7 @@ from statistics import median
 
 import pytest
 
-from scheduler.worker.intervals import around, ratio_half_width
+from scheduler.worker.intervals import around, median_half_width
 from scheduler.worker.steady_state import Block, Recompiled, time_in_turns, warm_up
 from schemas.suite import Method
 
@@ -107,11 +107,21 @@ def test_the_interval_covers_the_true_speedup_about_as_often_as_it_claims():
     covered = 0
     for seed in range(200):
         timing = Machine(noisy(0.04, seed)).time()
-        eager, backend = timing.medians("eager"), timing.medians("backend")
-        low, high = around(median(eager) / median(backend), ratio_half_width(eager, backend))
+        low, high = around(median(timing.speedups), median_half_width(timing.speedups))
         covered += low <= 1.5 <= high
     assert 0.88 <= covered / 200 < 1
 
 
 def test_too_few_rounds_give_no_interval():
-    assert around(2.0, ratio_half_width([2, 2.1], [1, 1.1])) == (None, None)
+    assert around(2.0, median_half_width([2, 2.1])) == (None, None)
+
+
+def test_a_machine_that_changes_speed_moves_neither_the_speedup_nor_its_interval():
+    timing = Machine(lambda side, n: (3 if side == "eager" else 2) * (1 + n // 15 % 2)).time()
+    assert (timing.stop_reason, len(timing.speedups)) == ("converged", 10)
+    assert median(timing.speedups) == 1.5
+
+
+def test_timed_rounds_show_a_level_that_a_noisy_warm_up_could_not():
+    assert Machine(noisy(0.3)).time(repeat=200).is_level
+    assert not Machine(lambda side, n: 5 - n / 200).time(repeat=200).is_level

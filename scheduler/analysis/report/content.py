@@ -7,6 +7,7 @@ from scheduler.analysis.gate.outcome import Outcome
 from scheduler.analysis.history import History
 from scheduler.analysis.series import date_of
 from scheduler.analysis.summary import describe_missing, summarise
+from scheduler.analysis.verdicts import verdict_records
 from scheduler.store.run import Run
 from schemas.row import Row
 
@@ -41,6 +42,7 @@ def content(run: Run, earlier: Sequence[Run], changes: Outcome | None) -> Record
         "timeline": _timeline(run),
         "failures": [_failure(run, row, summary.labels) for row in rows if row.status != "ok"],
         "history": _history(run, earlier, rows),
+        "verdicts": verdict_records(rows),
         "changes": changes and _changes(changes),
     }
 

@@ -44,8 +44,8 @@ function fillHeadline() {
   if (timed.length === 1 && timed[0].median_cold_start_s) {
     card(`${figure(timed[0].median_cold_start_s)} s`, "median cold start");
   }
-  if (data.changes) {
-    const worse = data.changes.cases.filter((item) => ["regressed", "broken"].includes(item.verdict));
+  if (data.changes || data.verdicts.length) {
+    const worse = (data.changes?.cases ?? data.verdicts).filter((item) => ["regressed", "broken"].includes(item.verdict));
     card(`${worse.length}`, "regressed or broken since the baseline", worse.length ? "bad" : "good");
   }
 }
@@ -70,6 +70,21 @@ function addChart(id, draw, has) {
     caption(id, shown.length ? draw(part(id, ".chart"), shown) : "No case matches the filter.");
   });
   return true;
+}
+
+function addVerdicts() {
+  const change = (key, title) => number(key, title, (ratio, record) => {
+    const ends = [record[`${key}_low`], record[`${key}_high`]];
+    const interval = ends[0] === ends[1] ? "" : ` (${ends.map((end) => percent(end - 1)).join(" to ")})`;
+    return percent(ratio - 1) + interval;
+  });
+  const columns = [
+    text("name", "model"), word("verdict", "verdict"), change("ratio", "step time"),
+    number("pairs", "pairs", String), change("cold_start_ratio", "cold start"),
+    change("memory_ratio", "memory"), text("setting", "setting"), text("reason", "reason"),
+  ];
+  const describe = (count) => `The candidate against the baseline, in ${counted(count, "case")}.`;
+  return addTable("verdicts", columns, data.verdicts, describe);
 }
 
 function addChanges() {
@@ -187,6 +202,7 @@ function applyFilter() {
 labelCases(data.cases);
 fillHeadline();
 const filled = {
+  verdicts: addVerdicts(),
   changes: addChanges(),
   speedups: addChart("speedups", speedupChart, (item) => item.speedup),
   trends: addTrends(),

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-import psutil
-
 from scheduler.worker.attempt import Attempt
 from scheduler.worker.case_loader import CaseLoader
 from scheduler.worker.comparing import pair
@@ -23,8 +21,6 @@ MakeLoader = Callable[[Model, Setting, Attempt, Method, int], CaseLoader]
 BASELINE, CANDIDATE = 0, 1
 _NAMES = ("baseline", "candidate")
 _NO_LIMIT = Allowance(math.inf, math.inf)
-# Warm parents are kept for later cases only while this share of the memory is free.
-_SPARE_MEMORY = 0.5
 _ONE_AT_A_TIME = "the arms do not fit in memory together, so whole processes alternate"
 
 
@@ -99,9 +95,7 @@ class _Comparison:
             ratio = (pair.in_turns if self._take_turns else pair.one_after_the_other)(arms)
         finally:
             self._keep_records(arms)
-            memory = psutil.virtual_memory()
-            if memory.available < _SPARE_MEMORY * memory.total:
-                parents.retire_from(runtimes[BASELINE].replica)
+            parents.make_room()
         self._refuse_unlike(arms)
         self._evidence.add(ratio, arms)
 

@@ -13,7 +13,7 @@ from statistics import median
 TimeSteps = Callable[[int], list[float]]
 
 TURN_MS = 10
-MAX_TURN_STEPS = 50
+MAX_TURN_STEPS = 15
 MIN_ROUNDS = 20
 MIN_ROUNDS_OVER_BUDGET = 3
 MAX_ROUNDS = 60

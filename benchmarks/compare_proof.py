@@ -1,6 +1,6 @@
 """How often does `compare` cry wolf, and how often does it catch real added work?
 
-One run of 100 cases: five unlike models, each unchanged ten times and slowed ten times. Beside it,
+One run of 85 cases: five unlike models, each unchanged ten times and slowed seven times. Beside it,
 a fixed 7% rule on two separate runs, given the same machine time for each case.
 
     python -m benchmarks.compare_proof FOLDER [--load] [--python PATH]
@@ -26,7 +26,7 @@ from model_zoo.folders import BUILT_IN_MODELS
 
 MODELS = ("dlrm_recommender", "gpt_decoder", "lstm_lm", "residual_cnn", "unet")
 # For each model: how many cases at each percentage of added work, under compare and the fixed rule.
-COMPARED = {0: 10, 1: 1, 2: 1, 3: 4, 5: 4}
+COMPARED = {0: 10, 1: 1, 2: 1, 3: 3, 5: 2}
 RULED = {0: 2, 1: 1, 2: 1, 3: 1, 5: 1}
 BATCH_SIZE, FIXED_RULE = 16, 1.07
 TEMPLATE = Path(__file__).with_name("slowed_model.py")

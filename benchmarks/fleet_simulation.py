@@ -32,9 +32,8 @@ def make_plan(rng: random.Random) -> Plan:
             Path(zoo, f"m{number}/metadata.yaml").write_text(f"cost_s: {cost_s:.1f}")
         started = time.perf_counter()
         plan = Planner(Request(zoos=(zoo,), grid=EIGHT_SETTINGS), print).plan(WORKERS)
-    print(
-        f"plan {plan.fingerprint}: {len(plan.cases):,} cases in {time.perf_counter() - started:.1f} s"
-    )
+    print(f"plan {plan.fingerprint}: {len(plan.cases):,} cases", end=" ")
+    print(f"in {time.perf_counter() - started:.1f} s")
     return plan
 
 

@@ -1,6 +1,8 @@
 """Shared fixtures. They import lazily, because the `gpu` tests run with only torch and pytest."""
 
 import os
+import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,15 @@ def private_locks(tmp_path_factory):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.delenv("RAY_ADDRESS", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_driver_left():
+    yield
+    started = getattr(sys.modules.get("tests.support.commands"), "STARTED", [])
+    while started:
+        if (process := started.pop()).poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 @pytest.fixture

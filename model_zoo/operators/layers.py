@@ -34,8 +34,8 @@ def conv1d(ic: int, oc: int, kernel: int, stride: int, n: int, **length: int) ->
 
 
 def _conv2d(kind: type[nn.Conv2d | nn.ConvTranspose2d], **config: Any) -> Call:
-    sizes = [config[key] for key in ("ic", "oc", "kernel", "stride", "pad")]
-    layer = kind(*sizes, groups=config["g"])
+    inputs, outputs, kernel, stride = (config[key] for key in ("ic", "oc", "kernel", "stride"))
+    layer = kind(inputs, outputs, kernel, stride, config["pad"], groups=config["g"])
     shape = [config[key] for key in ("n", "ic", "h", "w")]
     return layer, [random(*shape, channels_last=config.get("channels_last", False))]
 

@@ -81,21 +81,26 @@ def _group_by_setting(rows: list[Row], batch_sizes: dict[str, int | None]) -> di
         size = batch_sizes.get(row.case_id)
         return setting_label(row) + (f" batch={size}" if size else "")
 
-    places: dict[str, set[str]] = defaultdict(set)
+    devices: dict[str, set[str | None]] = defaultdict(set)
+    versions: dict[str, set[str | None]] = defaultdict(set)
     for row in rows:
-        # A case that was skipped before it started knows no torch version.
-        if row.torch_version:
-            places[label(row)].add(_place(row))
+        devices[label(row)].add(row.device_name)
+        versions[label(row)].add(row.torch_version)
+
+    def place(row: Row) -> str:
+        """Said only where there are several. A case that never started may not know its own."""
+        parts = [
+            len(devices[label(row)] - {None}) > 1 and row.device_name,
+            len(versions[label(row)] - {None}) > 1
+            and row.torch_version
+            and f"torch {row.torch_version}",
+        ]
+        return ", ".join(part for part in parts if part)
 
     groups: dict[str, list[Row]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.model):
-        on_several = len(places[label(row)]) > 1 and row.torch_version
-        groups[f"{label(row)} on {_place(row)}" if on_several else label(row)].append(row)
+        groups[" on ".join(filter(None, [label(row), place(row)]))].append(row)
     return dict(sorted(groups.items()))
-
-
-def _place(row: Row) -> str:
-    return f"{row.device_name}, torch {row.torch_version}"
 
 
 def _setting_record(label: str, rows: list[Row]) -> Record:

@@ -33,6 +33,7 @@ class Session:
         request = Request(
             suite=options.suite or (None if options.zoo else "nightly"),
             zoos=tuple(options.zoo),
+            checkout_skips=False,
             grid=Grid(scale=options.scale),
             strategy=options.strategy,
             partition_id=options.partition_id,

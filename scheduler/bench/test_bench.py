@@ -60,7 +60,7 @@ def _benchmark(
     case: CaseLoader, benchmark: Any, test: str, check_jit: bool = False, **spec: Any
 ) -> None:
     try:
-        with case.loaded(**spec) as process:
+        with case.loaded(own_step=True, **spec) as process:
             _prepare(case, process, check_jit)
             case.attempt.enter("timing")
             benchmark(_step, process)
@@ -88,7 +88,6 @@ def _prepare(case: CaseLoader, process: CaseProcess, check_jit: bool) -> None:
     for check in ["check_against_eager"] + ["check_jit_optimizations"] * check_jit:
         if mismatch := process.call(check).get("mismatch"):
             raise CaseEnded("accuracy_failed", mismatch)
-    process.call("use_own_step")
     process.call("first_call")
     process.call("compilation")
 

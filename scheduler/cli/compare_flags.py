@@ -14,7 +14,7 @@ class Share(NumberRange):
         super().__init__(0, 1, min_open=True, max_open=True)
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
-        if isinstance(value, str) and value.endswith("%"):
+        if str(value).endswith("%"):
             value = click.FLOAT.convert(value[:-1], param, ctx) / 100
         return super().convert(value, param, ctx)
 

@@ -80,6 +80,8 @@ def _request(flags: Flags, variants: dict[str, str]) -> Request:
         filters=Filters(flags["filter"], flags["exclude"], flags["exclude_exact"]),
         torch_only=flags["torch_only"],
         no_skip=flags["no_skip"],
+        # As upstream, the model that --only names runs even if its checkout would skip it.
+        checkout_skips=not flags["only"],
         operators={name: value for name, value in operators.items() if value},
         grid=grid_from(flags, variants),
         method={name: value for name, value in method.items() if value},

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from model_zoo.discovery import Warn
 from scheduler.formats.csv_table import read_records
 from scheduler.formats.file_names import setting_in
 from scheduler.planning.costs import SETTING_FIELDS, Observation
 from scheduler.store.results import Results
 from schemas.case import Case
+from schemas.errors import Warn
 from schemas.row import Row
 
 # Upstream warms up with 5 calls and times 30, for eager and compiled each.

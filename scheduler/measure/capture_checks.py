@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
+from torch.jit._fuser import optimized_execution
 
 from . import backends
 from .accuracy import default_tolerance
@@ -22,9 +22,9 @@ def against_eager(subject: Subject) -> str | None:
 
 def against_unoptimized(subject: Subject) -> str | None:
     forward = backends.prepare(subject)
-    with torch.jit.optimized_execution(False):
+    with optimized_execution(False):
         plain = _outputs(subject, forward)
-    with torch.jit.optimized_execution(True):
+    with optimized_execution(True):
         optimized = [_outputs(subject, forward) for _ in range(_CALLS_UNTIL_OPTIMIZED)][-1]
     return _mismatch(subject, optimized, plain, "TorchScript's optimisations change the result")
 

@@ -72,7 +72,9 @@ class Commands:
         self.subject = Subject.build(self._code, spec)
         # A model's code may have set these for itself.
         _configure_torch(spec)
-        if spec.kind == "performance":
+        if spec.own_step and self._code.hook("invoke", spec):
+            self._workload = Invocation(self.subject, self._code)
+        elif spec.kind == "performance":
             self._workload = workload_for(self.subject)
         reply = {
             "load_s": self._seconds_since(started),
@@ -89,12 +91,6 @@ class Commands:
         layers = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU())
         self.subject = Subject(spec, layers, (torch.randn(512, 256),), {}).placed()
         self._workload = workload_for(self.subject)
-        return {}
-
-    def use_own_step(self) -> Reply:
-        """From here on, a model that has an `invoke()` is stepped by that."""
-        if self._code.hook("invoke", self._spec):
-            self._workload = Invocation(self.subject, self._code)
         return {}
 
     def first_call(self) -> Reply:

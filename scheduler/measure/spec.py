@@ -17,6 +17,8 @@ class Spec:
     scale: str = "full"
     params: dict[str, Any] = field(default_factory=dict)
     workload: str = "step"
+    # Whether a model that has an `invoke()` is stepped by that.
+    own_step: bool = False
     pretrained: bool = False
     data_dir: str | None = None
     # Of the input set

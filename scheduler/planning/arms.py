@@ -15,7 +15,7 @@ def plan_comparison(request: Request, models: Mapping[str, Model]) -> Comparison
 
     def with_models(arm: Arm, zoos: tuple[str, ...]) -> Arm:
         # Whatever there is to warn of was said when the models were selected.
-        catalogue = Catalogue(request.zoos + zoos, lambda _: None, checkout_skips=not request.only)
+        catalogue = Catalogue(request.zoos + zoos, lambda _: None, request.checkout_skips)
         differing = [name for name, model in models.items() if model.zoo in arms_zoos]
         return arm.model_copy(update={"models": {name: catalogue.find(name) for name in differing}})
 

@@ -32,8 +32,7 @@ class Planner:
         self._suite = _suite_for(request, self._suite_name, warn)
         settings = _settings_for(request, self._suite)
 
-        # As upstream, the model that --only names runs even if its checkout would skip it.
-        catalogue = Catalogue(request.all_zoos, warn, checkout_skips=not request.only)
+        catalogue = Catalogue(request.all_zoos, warn, request.checkout_skips)
         selection = Selection(catalogue, self._suite, self._suite_name, settings, named)
         self._named = [selection.read(name).name for name in named]
         self._unfiltered = selection.names

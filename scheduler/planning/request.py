@@ -30,6 +30,8 @@ class Request:
     filters: Filters = field(default_factory=Filters)
     torch_only: bool = False
     no_skip: bool = False
+    # Whether the skips in a checkout's torchbench.yaml hold, beside those in metadata.
+    checkout_skips: bool = True
     operators: dict[str, Any] = field(default_factory=dict)
     grid: Grid = field(default_factory=Grid)
     method: dict[str, Any] = field(default_factory=dict)

@@ -19,7 +19,7 @@ from scheduler.running.plan_source import PlanSource
 from scheduler.running.progress import Progress
 from scheduler.store.results import Results
 from scheduler.worker import zoo_transfer
-from scheduler.worker.head_start import HeadStart
+from scheduler.worker.head_start import head_start
 from scheduler.worker.messages import Brief, Job
 from schemas.case import Setting
 from schemas.comparison import Arm
@@ -53,9 +53,7 @@ def drive(
     with ExitStack() as held, ExitStack() as starting:
         toolchain_folder = None
         if address == whereabouts.EMBEDDED:
-            head_start = held.enter_context(closing(HeadStart()))
-            starting.enter_context(head_start.running(source.settings, source.method))
-            toolchain_folder = head_start.folder
+            toolchain_folder = head_start(source.settings, source.method, held, starting)
         gpus = GpuRequest(needs_gpu, order.workers, order.device_indexes)
         connection = held.enter_context(connect(address, gpus))
         interrupted.listen()

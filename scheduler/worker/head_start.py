@@ -5,8 +5,7 @@ workers' own parents wait for it or find it done.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from scheduler.process.scratch import Scratch
@@ -17,30 +16,19 @@ from schemas.case import Setting
 from schemas.suite import Method
 
 
-class HeadStart:
-    def __init__(self) -> None:
-        # It outlasts the parent that fills it.
-        self._scratch = Scratch("benchfleet-toolchain-")
-        self.folder: Path = self._scratch.path
-
-    @contextmanager
-    def running(self, settings: list[Setting], method: Method) -> Iterator[None]:
-        """Leave it before anything is timed."""
-        cpus = machine.usable_cpus()
-        compiled = [setting for setting in settings if setting.backend in INDUCTOR_BACKENDS]
-        if not (compiled and _nobody_is_timing_on(cpus)):
-            yield
-            return
-        brief = Brief(compiled, method, toolchain_folder=self.folder)
-        with closing(Parents(brief, Seat("here", [cpus], 1), cpus, dict(os.environ))) as parents:
-            parents.start(parents.runtime(compiled[0]))
-            yield
-
-    def close(self) -> None:
-        self._scratch.close()
-
-
-def _nobody_is_timing_on(cpus: list[int]) -> bool:
+def head_start(
+    settings: list[Setting], method: Method, whole_run: ExitStack, until_ready: ExitStack
+) -> Path | None:
+    """Returns the folder for the workers' toolchain. Close `until_ready` before any timing."""
+    compiled = [setting for setting in settings if setting.backend in INDUCTOR_BACKENDS]
+    if not compiled:
+        return None
+    folder = whole_run.enter_context(closing(Scratch("benchfleet-toolchain-"))).path
+    cpus = machine.usable_cpus()
+    # Only if no other job on this host is timing on them.
     if claim := locks.try_claim(locks.core_resources(cpus)):
         claim.close()
-    return claim is not None
+        brief, seat = Brief(compiled, method, toolchain_folder=folder), Seat("here", [cpus], 1)
+        parents = until_ready.enter_context(closing(Parents(brief, seat, cpus, dict(os.environ))))
+        parents.start(parents.runtime(compiled[0]))
+    return folder

@@ -77,7 +77,7 @@ def test_screening_never_accuses_and_its_pairs_are_no_part_of_the_confirmation()
     [
         (1.0, 0.001, "pass", 3),
         (1.008, 0.0001, "pass", 3),
-        (1.02, 0.0001, "regressed", 7),
+        (1.02, 0.0001, "regressed", 12),
         (0.9, 0.001, "improved", 7),
         (1.0, 0.2, "inconclusive", sequential.MOST_PAIRS),
     ],

@@ -146,3 +146,22 @@ def test_nvml_finds_the_card_that_torch_names(case_process):
         monitor = GpuMonitor(call("probe", device="cuda")["uuid"])
         monitor.sample()
     assert monitor.columns()["gpu_clock_mhz"] > 0
+
+
+def test_an_operators_backward_is_timed_in_loops(case_process):
+    params = {"function": "addmm", "config": {"M": 64, "N": 64, "K": 64}, "gradient": "all"}
+    spec = {"workload": "operator", "mode": "training", "backend": "eager", "params": params}
+    with case_process() as call:
+        call("describe", folder=str(ROOT / "model_zoo/operators"), builder="layers.py")
+        call("load", device=DEVICE, **spec)
+        assert len(call("time_block", side="backend", steps=3)["samples_ms"]) == 3
+
+
+def test_hogwilds_processes_train_the_same_parameters(case_process):
+    spec = {"workload": "job", "mode": "training", "backend": "eager", "params": {"processes": 2}}
+    with case_process() as call:
+        folder = ROOT / "model_zoo/jobs/mnist_hogwild"
+        call("describe", folder=str(folder), builder="../_code/hogwild.py")
+        call("load", device=DEVICE, scale="tiny", batch_size=8, **spec)
+        losses = [call("step")["final_loss"] for _ in range(5)]
+    assert losses[-1] < losses[0] / 2

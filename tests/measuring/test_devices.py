@@ -1,6 +1,5 @@
 """The device code, against fakes of the hardware that is absent."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -156,8 +155,8 @@ def test_an_idle_card_is_not_throttled_and_what_it_cannot_say_is_null():
 
 def test_throttling_and_other_users_make_a_row_suspect(plain_worker):
     """A real case, on the CPU, watched as if it were on the card."""
-    monitor, case_run = GpuMonitor("1234", FakeNvml(0x44, processes=3)), worker.CaseRun
-    with patch.object(worker, "CaseRun", lambda *a: replace(case_run(*a), monitor=monitor)):
+    monitor, run_case = GpuMonitor("1234", FakeNvml(0x44, processes=3)), worker.run_case
+    with patch.object(worker, "run_case", lambda case, _: run_case(case, monitor)):
         row = plain_worker.measure("time.sleep(0.05)", backend="eager")
     assert "the card was throttled (power_cap, hardware_thermal)" in row.suspect
     assert "2 other process(es) used the card" in row.suspect

@@ -40,7 +40,7 @@ def test_each_machine_setting_is_judged():
 
 def test_emulated_amp_is_warned_of(plain_worker):
     notices = []
-    preflight = Preflight(plain_worker.brief, None, None, notices.append)
+    preflight = Preflight(plain_worker.brief, None, plain_worker.worker._parents, notices.append)
     preflight.devices[None] = {"type": "cpu", "name": "Old Xeon", "native_dtypes": ["float16"]}
     for setting in ({}, {"precision": "float16"}, {"precision": "amp"}):
         preflight._warn_if_emulated(Setting(**setting))

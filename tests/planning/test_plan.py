@@ -153,7 +153,7 @@ def test_upstreams_flags(saved, flags, expected):
         ("--models unett", "did you mean 'unet'"),
         ("--suite smok", "did you mean 'smoke'"),
         ("--zoo nowhere", "no such folder"),
-        ("-k nothing_matches", "the filters leave none"),
+        ("-k nothing_matches", "the filters and settings leave none"),
         ("-k (", "not a regular expression"),
         ("--amp --float16", "exclude each other"),
         ("--amp-dtype float16", "needs --amp"),

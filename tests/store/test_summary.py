@@ -78,3 +78,11 @@ def test_each_setting_gets_its_own_csv_in_upstreams_columns(tmp_path):
         "pass_due_to_skip",
         "pass",
     ]
+
+
+def test_a_case_that_was_skipped_before_it_started_stays_in_its_setting(tmp_path):
+    ran = {"device_name": "A100", "torch_version": "2.14.1"}
+    skipped = {"device_name": "A100", "status": "skipped", "reason": "a rule"}
+    store_run(tmp_path, make_plan(["a", "b"]), rows={"a": skipped, "b": ran})
+    (setting,) = records(tmp_path, "setting")
+    assert (setting["cases"], setting["torch_version"]) == (2, "2.14.1")

@@ -13,6 +13,7 @@ from scheduler.cli.main import main
 
 ROOT = Path(__file__).parent.parent.parent
 RUN_SUITE = [sys.executable, str(ROOT / "run_suite.py")]
+STARTED = []
 QUICK = ["--backend", "eager", "--repeat", "2", "--time-budget", "0.1"]
 
 
@@ -29,7 +30,7 @@ def query(results, sql="select * from results order by model"):
 
 def start_run(*arguments, cwd, environment=None, prefix=(), command=None):
     program = [str(Path(sys.executable).with_name("benchfleet")), command] if command else RUN_SUITE
-    return subprocess.Popen(
+    process = subprocess.Popen(
         [*prefix, *program, *map(str, arguments)],
         cwd=cwd,
         env=os.environ | (environment or {}),
@@ -38,6 +39,9 @@ def start_run(*arguments, cwd, environment=None, prefix=(), command=None):
         text=True,
         start_new_session=True,
     )
+    # A test that fails half-way must not leave a driver that holds a core for the rest.
+    STARTED.append(process)
+    return process
 
 
 def finish(process, timeout_s=300):

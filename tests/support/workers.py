@@ -58,6 +58,8 @@ def started_worker(folder, backend="eager", method=None, environment=None, brief
     worker = Worker()
     try:
         worker.start(Seat("here", [machine.usable_cpus()[:2]], threads=1), brief)
+        # It lives for the whole session, and its claims would crowd other tests onto one core.
+        worker._held.close()
         yield Bench(worker, brief, zoo)
     finally:
         worker.stop()

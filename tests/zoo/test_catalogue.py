@@ -48,8 +48,8 @@ def test_the_suites_cover_their_families():
 
 @pytest.mark.parametrize("scale", ["tiny", "full"])
 def test_the_planner_uses_each_models_own_cost(scale):
-    costs = [model.metadata.cost_for(scale) for model in MODELS.values()]
-    assert None not in costs
+    metadata = [model.metadata for model in MODELS.values()]
+    costs = [one.cost_for(scale) * (len(one.input_sets) or 1) for one in metadata]
     (partition,) = planned("--models", ",".join(MODELS), "--scale", scale)
     assert partition["estimated_s"] == pytest.approx(sum(costs))
 

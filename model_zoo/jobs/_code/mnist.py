@@ -30,7 +30,7 @@ def train_on(
         images = data.images[chosen].to(device) / 127.5 - 1
         loss = nn.functional.cross_entropy(model(images), data.labels[chosen].to(device))
         optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         losses.append(loss.detach())
     return torch.stack(losses).mean().item()

@@ -65,7 +65,7 @@ def build_job(
         for tokens, following in windows:
             loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), following.flatten())
             optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             nn.utils.clip_grad_norm_(model.parameters(), _CLIP)
             optimizer.step()
             losses.append(loss.detach())

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
+from typing import Any
 
 import torch
 
@@ -39,7 +40,8 @@ class Cpu(Device):
             with _stderr_dropped():
                 profile.__exit__(None, None, None)
         assert profile.kineto_results is not None
-        events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        recorded: list[Any] = profile.kineto_results.events()
+        events = [event for event in recorded if event.name() == "[memory]"]
         events.sort(key=lambda event: event.start_ns())
         return max(accumulate((event.nbytes() for event in events), initial=0))
 

@@ -24,6 +24,8 @@ _LOOKS = len(CONFIRMING_PAIRS) + 1
 SMALLEST_CHANGE = 0.01
 # Of passing a case that is slower by the whole tolerance: half at screening, half afterwards.
 _CHANCE_OF_A_MISS = 0.05
+# Processes fall into clusters, so a few pairs can agree by luck far better than they should.
+_LEAST_SCATTER = 0.0025
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,18 @@ class Judgement:
     estimate: Estimate
 
 
-def estimate(ratios: Sequence[float], tail: float = 0.025, pairs: int | None = None) -> Estimate:
+def estimate(
+    ratios: Sequence[float], tail: float = 0.025, pairs: int | None = None, least_scatter: float = 0
+) -> Estimate:
     """Student's interval on the logs, with `tail` beyond each end. `pairs` projects it to more."""
     logs = [math.log(ratio) for ratio in ratios]
     if len(logs) < 2:
         return Estimate(ratios[0])
     centre, pairs = fmean(logs), pairs or len(logs)
     variance = sum((value - centre) ** 2 for value in logs) / (len(logs) - 1)
-    half_width = -stdtrit(pairs - 1, tail) * math.sqrt(variance / pairs)
+    half_width = (
+        -stdtrit(pairs - 1, tail) * max(math.sqrt(variance), least_scatter) / math.sqrt(pairs)
+    )
     low, high = (math.exp(min(centre + sign * half_width, 700)) for sign in (-1, 1))
     return Estimate(math.exp(centre), low, high, 1 - 2 * tail)
 
@@ -67,13 +73,15 @@ def judge(
         judged, miss_tail = ratios[:SCREENING_PAIRS], _CHANCE_OF_A_MISS / 2
     else:
         judged, miss_tail = fresh, _CHANCE_OF_A_MISS / 2 / _LOOKS
-        if change := _change_shown(strict := estimate(fresh, alarm_tail)):
+        if change := _change_shown(strict := estimate(fresh, alarm_tail, None, _LEAST_SCATTER)):
             return Judgement(change, strict)
 
     bounds = estimate(judged, miss_tail)
     if bounds.high is not None and bounds.high < 1 + rules.tolerance:
         # A smaller change is worth going on for only if the most pairs would show it.
-        promising = _change_shown(estimate(judged, alarm_tail, CONFIRMING_PAIRS[-1]))
+        promising = _change_shown(
+            estimate(judged, alarm_tail, CONFIRMING_PAIRS[-1], _LEAST_SCATTER)
+        )
         if last or not (promising or bounds.ratio < 1 - rules.tolerance):
             return Judgement("pass", bounds)
     return Judgement("inconclusive", bounds) if last else None

@@ -89,11 +89,10 @@ def _group_by_setting(rows: list[Row], batch_sizes: dict[str, int | None]) -> di
 
     def place(row: Row) -> str:
         """Said only where there are several. A case that never started may not know its own."""
+        version = row.torch_version and f"torch {row.torch_version}"
         parts = [
             len(devices[label(row)] - {None}) > 1 and row.device_name,
-            len(versions[label(row)] - {None}) > 1
-            and row.torch_version
-            and f"torch {row.torch_version}",
+            len(versions[label(row)] - {None}) > 1 and version,
         ]
         return ", ".join(part for part in parts if part)
 

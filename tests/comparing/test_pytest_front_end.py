@@ -11,7 +11,9 @@ from tests.support.commands import ROOT, run
 FEW_ROUNDS = ["--benchmark-max-time=0.01", "--benchmark-min-rounds=2", "-rsf", "--cpu_only"]
 
 
-def test_models_are_timed_skipped_or_failed_as_they_deserve(zoo, tmp_path):
+def test_models_are_timed_skipped_or_failed_as_they_deserve(zoo, tmp_path, monkeypatch):
+    # pytest-benchmark times nothing if it finds itself among parallel tests.
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     zoo.add("fine", "assert torch.is_grad_enabled()", metadata="default_eval_bsize: 3")
     zoo.add("excused", metadata="not_implemented: [{device: cpu, reason: too slow}]")
     zoo.add("late_crash", "self.n += 1\nif self.n > 2: os.abort()", init="self.n = 0")

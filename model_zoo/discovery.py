@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from model_zoo import adapters, operators
 from model_zoo.checkout import Checkout
@@ -11,7 +12,6 @@ from model_zoo.folders import (
     CHECKOUT_PACKAGE,
     METADATA_FILE,
     checkout_around,
-    folder_of,
     model_folders,
 )
 from schemas.errors import UserError, Warn, did_you_mean
@@ -26,13 +26,14 @@ class Catalogue:
     def __init__(self, zoos: Iterable[str], warn: Warn, checkout_skips: bool = True) -> None:
         self._warn, self._checkout_skips = warn, checkout_skips
         self._checkouts: dict[Path, Checkout] = {}
-        self._jobs = [folder.name for folder in model_folders(BUILT_IN_JOBS)]
-        self._zoo_of: dict[str, str | None] = {f.name: None for f in model_folders(BUILT_IN_MODELS)}
+        self._jobs = {folder.name: folder for folder in model_folders(BUILT_IN_JOBS)}
+        self._folders = {folder.name: folder for folder in model_folders(BUILT_IN_MODELS)}
+        self._zoo_of: dict[str, str | None] = dict.fromkeys(self._folders)
         for zoo in zoos:
             for folder in _folders_of(zoo):
                 if (earlier := self._zoo_of.get(folder.name)) not in (None, zoo):
                     warn(f"{folder.name} in {zoo} shadows the one in {earlier}")
-                self._zoo_of[folder.name] = zoo
+                self._folders[folder.name], self._zoo_of[folder.name] = folder, zoo
 
     @property
     def names(self) -> list[str]:
@@ -51,20 +52,19 @@ class Catalogue:
         raise UserError(f"no model is called '{name}'{hint}")
 
     def find(self, name: str) -> Model | None:
-        if name in self._zoo_of:
-            return self._from_folder(Model(name=name, zoo=self._zoo_of[name]))
+        if name in self._folders:
+            return self._from_folder(self._folders[name], zoo=self._zoo_of[name])
         if name in self._jobs:
-            return self._from_folder(Model(name=name, shared_folder=f"{BUILT_IN_JOBS.name}/{name}"))
+            return self._from_folder(self._jobs[name], shared_folder=f"{BUILT_IN_JOBS.name}/{name}")
         return adapters.model_called(name) or operators.model_called(name)
 
-    def _from_folder(self, model: Model) -> Model:
+    def _from_folder(self, folder: Path, **place: Any) -> Model:
         """Unusable metadata is recorded, not raised, so that the other models still run."""
-        folder = folder_of(model)
         path, metadata = folder / METADATA_FILE, Metadata()
         if path.exists():
             checked = check_file(path, Metadata)
             if checked.value is None:
-                return model.model_copy(update={"problem": "; ".join(map(str, checked.problems))})
+                return Model(name=folder.name, problem="; ".join(map(str, checked.problems)), **place)
             checked.warn_of_ignored(self._warn)
             metadata = checked.value
         elif (misnamed := path.with_suffix(".yml")).exists():
@@ -72,9 +72,9 @@ class Catalogue:
         if root := checkout_around(folder):
             if root not in self._checkouts:
                 self._checkouts[root] = Checkout(root)
-            metadata = self._checkouts[root].amend(model.name, metadata, self._checkout_skips)
-        loader = "torchbench" if root else "hooks"
-        return model.model_copy(update={"metadata": metadata, "loader": loader})
+            metadata = self._checkouts[root].amend(folder.name, metadata, self._checkout_skips)
+            place["loader"] = "torchbench"
+        return Model(name=folder.name, metadata=metadata, **place)
 
 
 def _folders_of(zoo: str) -> list[Path]:

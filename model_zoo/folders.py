@@ -13,13 +13,14 @@ CHECKOUT_PACKAGE = "torchbenchmark"
 
 def checkout_around(folder: Path) -> Path | None:
     """The TorchBench checkout that a model's folder is in, if it is in one."""
+    if not (folder / "__init__.py").is_file():
+        return None
     package = folder.resolve().parent.parent
-    in_one = package.name == CHECKOUT_PACKAGE and (folder / "__init__.py").is_file()
-    return package.parent if in_one else None
+    return package.parent if package.name == CHECKOUT_PACKAGE else None
 
 
 def is_model_folder(folder: Path) -> bool:
-    ours = (folder / "model.py").is_file() or (folder / METADATA_FILE).is_file()
+    ours = (folder / METADATA_FILE).is_file() or (folder / "model.py").is_file()
     return ours or checkout_around(folder) is not None
 
 

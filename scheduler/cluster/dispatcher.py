@@ -1,6 +1,6 @@
 """Decides what runs next, what is tried again and who is retired. Driven by events; no Ray."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -62,6 +62,12 @@ class Dispatcher:
         for case in cases:
             self._unstarted.setdefault(case.model, deque()).append(Task(case))
         self.open_cases = sum(map(len, self._unstarted.values()))
+        planned = Counter(case.model for case in plan.cases)
+        self._case_costs = {model: self._costs[model] / planned[model] for model in planned}
+        # Of the cases that have never been handed out.
+        self._waiting_s = sum(self._case_costs[m] * len(ts) for m, ts in self._unstarted.items())
+        # For each worker that is part-way through a model, the cost of the rest.
+        self._rest_s: dict[str, float] = {}
 
         owed = ([m for m in part.models if m in self._unstarted] for part in plan.partitions)
         self._backlogs = [_Backlog(deque(ms), sum(map(self._costs.__getitem__, ms))) for ms in owed]
@@ -86,6 +92,7 @@ class Dispatcher:
         if desk:
             assert desk.running is None
             self._returned += desk.rest_of_model
+            self._waiting_s -= self._rest_s.pop(worker, 0)
             if desk.backlog:
                 self._unowned.appendleft(desk.backlog)
 
@@ -132,21 +139,41 @@ class Dispatcher:
         for desk in self._desks.values():
             tasks += [*filter(None, [desk.running]), *desk.rest_of_model]
         self._returned, self._unstarted, self._desks, self._idle = [], {}, {}, {}
-        self.open_cases = 0
+        self.open_cases, self._rest_s = 0, {}
         return tasks
 
     def _next_for(self, worker: str, desk: _Desk) -> Task | None:
         if desk.rest_of_model:
-            return desk.rest_of_model.popleft()
+            return self._take_from(worker)
         for index, task in enumerate(self._returned):
             if worker not in task.faulted_on or self._desks.keys() <= set(task.faulted_on):
                 return self._returned.pop(index)
+        if straggler := self._straggler():
+            return self._take_from(straggler)
         if not self._unstarted or not (backlog := self._backlog_for(desk)):
             return None
         model = backlog.models.popleft()
         backlog.cost_s -= self._costs[model]
         desk.rest_of_model = self._unstarted.pop(model)
-        return desk.rest_of_model.popleft()
+        return self._take_from(worker)
+
+    def _take_from(self, worker: str) -> Task:
+        rest = self._desks[worker].rest_of_model
+        task = rest.popleft()
+        cost_s = self._case_costs[task.case.model]
+        self._waiting_s -= cost_s
+        self._rest_s[worker] = cost_s * len(rest)
+        if not rest:
+            del self._rest_s[worker]
+        return task
+
+    def _straggler(self) -> str | None:
+        """The worker, if any, whose one model would go on after all the other work is done."""
+        if not (self._policy.steal and self._rest_s):
+            return None
+        worker = max(self._rest_s, key=self._rest_s.__getitem__)
+        outlasts = self._rest_s[worker] > self._waiting_s / len(self._desks)
+        return worker if outlasts or not self._unstarted else None
 
     def _backlog_for(self, desk: _Desk) -> _Backlog | None:
         while not (desk.backlog and desk.backlog.models) and self._unowned:

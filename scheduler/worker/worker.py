@@ -106,9 +106,9 @@ class Worker:
             yield
 
     def _new_attempt(self, case_id: str) -> Attempt:
+        columns = {"started_at": datetime.now(UTC)}
         attempt = Attempt(case_id, self._brief, self._outbox)
-        attempt.columns |= self._place() | machine.state(self._cores[0])
-        attempt.columns["started_at"] = datetime.now(UTC)
+        attempt.columns |= columns | self._place() | machine.state(self._cores[0])
         return attempt
 
     def _loader(

@@ -44,9 +44,12 @@ def test_an_idle_worker_steals_from_the_partition_with_most_left():
     assert then(d, "w2") == {"w2": "b"}
 
 
-def test_a_started_model_is_never_stolen():
-    d = dispatcher(["a"], settings=TWO_SETTINGS)
-    assert assigned(d) == then(d, "w0") == {"w0": "a"}
+def test_a_started_model_is_shared_only_if_it_would_outlast_all_the_rest():
+    four = [Setting(batch_size=size) for size in (1, 2, 3, 4)]
+    assert assigned(dispatcher(["a"], ["b"], settings=four)) == {"w0": "a", "w1": "b"}
+    lopsided = {"settings": four, "costs": {"a": 50.0}}
+    assert assigned(dispatcher(["a"], ["b"], **lopsided)) == {"w0": "a", "w1": "a"}
+    assert assigned(dispatcher(["a"], ["b"], **lopsided, steal=False)) == {"w0": "a", "w1": "b"}
 
 
 def test_no_steal_leaves_the_idle_worker_idle():

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from statistics import median
 from typing import Any
 
 from scheduler.store.run import PLAN, Run
+from schemas.errors import UserError
 from schemas.row import Row
 from schemas.setting_label import setting_label
 
@@ -50,9 +52,11 @@ def _conditions(row: Row) -> tuple[Any, ...]:
 
 def _counterpart(run: Run, earlier: list[Run]) -> list[tuple[Run, list[Row]]]:
     for other in reversed(earlier[-_RUNS_LOOKED_BACK:]):
-        ours = other.folder.exists(PLAN) and not other.plan.comparison
-        if ours and other.plan.method.python != run.plan.method.python:
-            return [(other, other.rows())]
+        # Damage in another run is reported to whoever reads that run.
+        with suppress(UserError):
+            ours = other.folder.exists(PLAN) and not other.plan.comparison
+            if ours and other.plan.method.python != run.plan.method.python:
+                return [(other, other.rows())]
     return []
 
 

@@ -24,7 +24,7 @@ def command(results: str, run_id: str | None, output_format: str) -> ExitCode:
 
     run, earlier = Results.open(results).run_and_earlier(run_id)
     rows = run.rows()
-    if any(row.verdict for row in rows):
+    if any(row.verdict for row in rows) and run.planned_cases():
         print_comparison(run, rows, output_format)
     else:
         print_summary(run, rows, earlier, output_format)

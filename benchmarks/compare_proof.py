@@ -1,6 +1,6 @@
 """How often does `compare` cry wolf, and how often does it catch real added work?
 
-One run of 85 cases: five unlike models, each unchanged ten times and slowed seven times. Beside it,
+One run of five unlike models, each several times unchanged and slowed by 1, 2, 3 and 5%. Beside it,
 a fixed 7% rule on two separate runs, given the same machine time for each case.
 
     python -m benchmarks.compare_proof FOLDER [--load] [--python PATH]
@@ -25,21 +25,19 @@ from benchmarks.commands import benchfleet, rows_of
 from model_zoo.folders import BUILT_IN_MODELS
 
 MODELS = ("dlrm_recommender", "gpt_decoder", "lstm_lm", "residual_cnn", "unet")
-# For each model: how many cases at each percentage of added work, under compare and the fixed rule.
-COMPARED = {0: 10, 1: 1, 2: 1, 3: 3, 5: 2}
-RULED = {0: 2, 1: 1, 2: 1, 3: 1, 5: 1}
+PERCENTS = (0, 1, 2, 3, 5)
 BATCH_SIZE, FIXED_RULE = 16, 1.07
 TEMPLATE = Path(__file__).with_name("slowed_model.py")
 
 
-def write_zoo(zoo: Path, python: str) -> None:
+def write_zoo(zoo: Path, python: str, compared: dict[int, int]) -> None:
     for model in MODELS:
         params = {"source": str(BUILT_IN_MODELS / model / "model.py"), "products": 0}
-        percents = [percent for percent in COMPARED if percent]
+        percents = [percent for percent in compared if percent]
         question = json.dumps([params, BATCH_SIZE, [percent / 100 for percent in percents]])
         answer = subprocess.check_output([python, "-W", "ignore", TEMPLATE, question])
         products = dict(zip(percents, json.loads(answer), strict=True))
-        for percent, count in COMPARED.items():
+        for percent, count in compared.items():
             for copy in range(count):
                 folder = zoo / f"{model}-{percent}-{copy}"
                 folder.mkdir(parents=True)
@@ -63,11 +61,10 @@ def percent_of(name: str) -> int:
     return int(name.split("-")[1])
 
 
-def fixed_rule(folder: Path, flags: list[str], seconds_per_case: float) -> dict[str, float]:
+def fixed_rule(folder: Path, flags: list[str], seconds_per_case: float, percents: list[int]) -> dict[str, float]:
     """Each case's latency in a candidate run over that in an earlier baseline run."""
-    names = [
-        f"{m}-{p}-{copy}" for m in MODELS for p, count in RULED.items() for copy in range(count)
-    ]
+    copies = [(0, 1), *((percent, 0) for percent in percents)]
+    names = [f"{model}-{percent}-{copy}" for model in MODELS for percent, copy in copies]
     timing = ["--time-budget", seconds_per_case / 2, "--target-interval", 1e-9]
     latencies = []
     for slowed in "01":
@@ -83,9 +80,13 @@ def fixed_rule(folder: Path, flags: list[str], seconds_per_case: float) -> dict[
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--load", is_flag=True, help="Beside a bursty process on every core.")
 @click.option("--python", default=sys.executable)
-def main(folder: Path, load: bool, python: str) -> None:
+@click.option(
+    "--copies", nargs=5, type=int, default=(10, 1, 1, 3, 2), help="Of each model, at 0 to 5%."
+)
+def main(folder: Path, load: bool, python: str, copies: tuple[int, ...]) -> None:
+    compared = {percent: count for percent, count in zip(PERCENTS, copies, strict=True) if count}
     cores = sorted(os.sched_getaffinity(0))
-    write_zoo(folder / "zoo", python)
+    write_zoo(folder / "zoo", python, compared)
     for core in cores if load else []:
         multiprocessing.Process(target=burst_for_ever, args=[core], daemon=True).start()
     flags = ["--zoo", folder / "zoo", "--backend", "eager", "--batch-size", BATCH_SIZE]
@@ -94,10 +95,10 @@ def main(folder: Path, load: bool, python: str) -> None:
     benchfleet("compare", *flags, *arms, "--results", folder / "compared", exits=(0, 1))
     rows = rows_of(folder / "compared")
     seconds_per_case = fmean(row.wall_s for row in rows)
-    ruled = fixed_rule(folder, flags, seconds_per_case)
+    ruled = fixed_rule(folder, flags, seconds_per_case, list(compared))
 
     print(f"{seconds_per_case:.1f} s for each case, on average")
-    for percent in COMPARED:
+    for percent in compared:
         cases = [row for row in rows if percent_of(row.model) == percent]
         ratios = [ratio for name, ratio in ruled.items() if percent_of(name) == percent]
         print(

@@ -61,7 +61,9 @@ def percent_of(name: str) -> int:
     return int(name.split("-")[1])
 
 
-def fixed_rule(folder: Path, flags: list[str], seconds_per_case: float, percents: list[int]) -> dict[str, float]:
+def fixed_rule(
+    folder: Path, flags: list[str], seconds_per_case: float, percents: list[int]
+) -> dict[str, float]:
     """Each case's latency in a candidate run over that in an earlier baseline run."""
     copies = [(0, 1), *((percent, 0) for percent in percents)]
     names = [f"{model}-{percent}-{copy}" for model in MODELS for percent, copy in copies]

@@ -31,9 +31,11 @@ def make_plan(rng: random.Random) -> Plan:
             cost_s = rng.lognormvariate(4, 0.7)
             Path(zoo, f"m{number}/metadata.yaml").write_text(f"cost_s: {cost_s:.1f}")
         started = time.perf_counter()
-        plan = Planner(Request(zoos=(zoo,), grid=EIGHT_SETTINGS), print).plan(WORKERS)
-    print(f"plan {plan.fingerprint}: {len(plan.cases):,} cases", end=" ")
-    print(f"in {time.perf_counter() - started:.1f} s")
+        planner = Planner(Request(zoos=(zoo,), grid=EIGHT_SETTINGS), print)
+        read = time.perf_counter()
+        plan = planner.plan(WORKERS)
+        print(f"plan {plan.fingerprint}: {len(plan.cases):,} cases", end="; ")
+        print(f"reading {read - started:.1f} s, splitting {time.perf_counter() - read:.1f} s")
     return plan
 
 

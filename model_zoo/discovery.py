@@ -64,7 +64,9 @@ class Catalogue:
         if path.exists():
             checked = check_file(path, Metadata)
             if checked.value is None:
-                return Model(name=folder.name, problem="; ".join(map(str, checked.problems)), **place)
+                return Model(
+                    name=folder.name, problem="; ".join(map(str, checked.problems)), **place
+                )
             checked.warn_of_ignored(self._warn)
             metadata = checked.value
         elif (misnamed := path.with_suffix(".yml")).exists():

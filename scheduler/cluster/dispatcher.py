@@ -65,8 +65,9 @@ class Dispatcher:
         planned = Counter(case.model for case in plan.cases)
         self._case_costs = {model: self._costs[model] / planned[model] for model in planned}
         # Of the cases that have never been handed out.
-        self._waiting_s = sum(self._case_costs[m] * len(ts) for m, ts in self._unstarted.items())
-        # For each worker that is part-way through a model, the cost of the rest.
+        self._waiting_s = sum(map(self._cost_of, self._unstarted.values()))
+        # For each worker with cases of its model still to start: their cost, and one more case's
+        # in case the estimate is short.
         self._rest_s: dict[str, float] = {}
 
         owed = ([m for m in part.models if m in self._unstarted] for part in plan.partitions)
@@ -92,7 +93,8 @@ class Dispatcher:
         if desk:
             assert desk.running is None
             self._returned += desk.rest_of_model
-            self._waiting_s -= self._rest_s.pop(worker, 0)
+            self._waiting_s -= self._cost_of(desk.rest_of_model)
+            self._rest_s.pop(worker, None)
             if desk.backlog:
                 self._unowned.appendleft(desk.backlog)
 
@@ -157,12 +159,15 @@ class Dispatcher:
         desk.rest_of_model = self._unstarted.pop(model)
         return self._take_from(worker)
 
+    def _cost_of(self, tasks: Iterable[Task]) -> float:
+        return sum(self._case_costs[task.case.model] for task in tasks)
+
     def _take_from(self, worker: str) -> Task:
         rest = self._desks[worker].rest_of_model
         task = rest.popleft()
         cost_s = self._case_costs[task.case.model]
         self._waiting_s -= cost_s
-        self._rest_s[worker] = cost_s * len(rest)
+        self._rest_s[worker] = cost_s * (len(rest) + 1)
         if not rest:
             del self._rest_s[worker]
         return task
@@ -172,7 +177,8 @@ class Dispatcher:
         if not (self._policy.steal and self._rest_s):
             return None
         worker = max(self._rest_s, key=self._rest_s.__getitem__)
-        outlasts = self._rest_s[worker] > self._waiting_s / len(self._desks)
+        others_s = self._waiting_s - self._cost_of(self._desks[worker].rest_of_model)
+        outlasts = self._rest_s[worker] * (len(self._desks) - 1) > others_s
         return worker if outlasts or not self._unstarted else None
 
     def _backlog_for(self, desk: _Desk) -> _Backlog | None:

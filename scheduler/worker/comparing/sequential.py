@@ -16,7 +16,7 @@ from schemas.verdict import Verdict
 
 SCREENING_PAIRS = 3
 # After how many fresh pairs a suspect is looked at.
-CONFIRMING_PAIRS = (4, 6, 9, 13, 18, 25, 36)
+CONFIRMING_PAIRS = (4, 6, 9, 13, 18, 25, 36, 50)
 MOST_PAIRS = SCREENING_PAIRS + CONFIRMING_PAIRS[-1]
 # One more for a look that the budget forces.
 _LOOKS = len(CONFIRMING_PAIRS) + 1

@@ -5,7 +5,7 @@ import socket
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +60,8 @@ class Session:
             git_version = case.attempt.columns["torch_git_version"]
             self.versions = {"pytorch_version": version, "pytorch_git_version": git_version}
 
-    @contextmanager
-    def idle_process(self) -> Iterator[CaseProcess]:
-        with errand_process(self._options.python) as process:
-            yield process
+    def idle_process(self) -> AbstractContextManager[CaseProcess]:
+        return errand_process(self._options.python)
 
     def close(self) -> None:
         for worker in self._workers.values():

@@ -74,7 +74,7 @@ class _Comparison:
             try:
                 self._run_pair()
             except ArmEnded as ended:
-                if not (ended.status == "oom" and ended.beside_the_other):
+                if not (ended.status == "oom" and ended.arm.beside_the_other):
                     raise
                 # Pairs of the two kinds differ too much in noise to be judged together.
                 self._take_turns = False

@@ -20,9 +20,9 @@ _WARMUP_S = 0.06
 
 
 class ArmEnded(Exception):
-    def __init__(self, arm: "Contender", ended: CaseEnded, beside_the_other: bool) -> None:
+    def __init__(self, arm: "Contender", ended: CaseEnded) -> None:
         super().__init__(str(ended))
-        self.arm, self.status, self.beside_the_other = arm, ended.status, beside_the_other
+        self.arm, self.status = arm, ended.status
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Contender:
         try:
             yield
         except CaseEnded as ended:
-            raise ArmEnded(self, ended, self.beside_the_other) from ended
+            raise ArmEnded(self, ended) from ended
 
 
 def in_turns(arms: Sequence[Contender]) -> float:

@@ -1,6 +1,6 @@
-"""The same models, batch size and cores through upstream's harness and through ours, in turn.
+"""The same models, batch sizes and cores through upstream's harness and through ours, in turn.
 
-    python -m benchmarks.beside_upstream CHECKOUT [--rounds 3]
+    python -m benchmarks.beside_upstream CHECKOUT [--rounds 3] [--batch-size N]
 
 Upstream gets an empty compile cache for each model. It keeps its precompiled headers from one
 model to the next, as we do, but not from one round to the next.
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, geometric_mean, median, stdev
 
@@ -21,19 +22,27 @@ from scipy.special import stdtrit
 
 from benchmarks.commands import benchfleet, rows_of
 
+# Not BERT_pytorch, for which the two harnesses choose different batch sizes on a CPU.
 MODELS = (
-    *("BERT_pytorch", "dcgan", "hf_Whisper", "lennard_jones", "nanogpt", "phlippe_resnet"),
+    *("dcgan", "hf_Bert", "hf_Whisper", "lennard_jones", "nanogpt", "phlippe_resnet"),
     *("pyhpc_equation_of_state", "timm_vovnet"),
 )
-THREADS = len(os.sched_getaffinity(0))
 FLAGS = [*("--performance", "--inference", "--inductor", "--float32", "--cold-start-latency")]
-FLAGS += ["--device", "cpu", "--batch-size", "1", "--threads", str(THREADS)]
-
-# Seconds for the suite, and each model's speedup.
-Round = tuple[float, dict[str, float]]
+FLAGS += ["--device", "cpu", "--threads", str(len(os.sched_getaffinity(0)))]
 
 
-def upstream(checkout: Path, folder: Path) -> Round:
+@dataclass(frozen=True)
+class Round:
+    """The suite's seconds, and each model's figures."""
+
+    wall_s: float
+    compile_s: float
+    batch_sizes: dict[str, int]
+    speedups: dict[str, float]
+    latencies_ms: dict[str, float]
+
+
+def upstream(checkout: Path, flags: list[str], folder: Path) -> Round:
     script, output = checkout / "userbenchmark/dynamo/dynamobench/torchbench.py", folder / "out.csv"
     started = time.monotonic()
     for model in MODELS:
@@ -42,61 +51,74 @@ def upstream(checkout: Path, folder: Path) -> Round:
             "TMPDIR": folder,
             "TORCHINDUCTOR_CACHE_DIR": folder / model,
         }
-        command = [sys.executable, script, *FLAGS, "--only", model, "--output", output]
+        command = [sys.executable, script, *flags, "--only", model, "--output", output]
         environment = os.environ | {name: str(value) for name, value in variables.items()}
         subprocess.run(command, env=environment, cwd=folder, capture_output=True, check=True)
     seconds = time.monotonic() - started
-    with output.open() as file:
-        return seconds, {line["name"]: float(line["speedup"]) for line in csv.DictReader(file)}
+    lines = list(csv.DictReader(output.read_text().splitlines()))
+    return Round(
+        seconds,
+        sum(float(line["compilation_latency"]) for line in lines),
+        {line["name"]: int(line["batch_size"]) for line in lines},
+        {line["name"]: float(line["speedup"]) for line in lines},
+        {line["name"]: float(line["abs_latency"]) for line in lines},
+    )
 
 
-def ours(checkout: Path, folder: Path) -> Round:
+def ours(checkout: Path, flags: list[str], folder: Path) -> Round:
     selection = ["--zoo", checkout / "torchbenchmark/models", "--models", ",".join(MODELS)]
-    seconds = benchfleet("run", *FLAGS, *selection, "--no-skip", "--results", folder)
+    seconds = benchfleet("run", *flags, *selection, "--no-skip", "--results", folder)
     rows = rows_of(folder)
     if warm := [row.model for row in rows if row.cold_cache_hits]:
         raise SystemExit(f"these cold starts found a cache: {warm}")
-    parts = {
-        name: sum(getattr(row, name) for row in rows)
-        for name in ("cold_start_s", "load_s", "wall_s")
-    }
-    print("of ours:", {name: round(total) for name, total in parts.items()})
-    return seconds, {row.model: row.speedup for row in rows}
+    timed_s = sum(sum(row.samples_ms + row.eager_samples_ms) for row in rows) / 1000
+    print(f"of ours: {sum(row.wall_s for row in rows):.0f} s in cases, {timed_s:.0f} s timed")
+    return Round(
+        seconds,
+        sum(row.compile_s for row in rows),
+        {row.model: row.batch_size for row in rows},
+        {row.model: row.speedup for row in rows},
+        {row.model: row.latency_ms for row in rows},
+    )
 
 
 def report(rounds: dict[str, list[Round]]) -> None:
     spreads: dict[str, list[float]] = {name: [] for name in rounds}
     for model in MODELS:
-        speedups = {name: [found[model] for _, found in its] for name, its in rounds.items()}
+        speedups = {name: [one.speedups[model] for one in its] for name, its in rounds.items()}
         logs = {name: [math.log(value) for value in values] for name, values in speedups.items()}
         for name in rounds:
             spreads[name].append(stdev(logs[name]))
         count = len(logs["ours"])
-        noise = (
-            stdtrit(2 * count - 2, 0.975)
-            * math.hypot(*map(stdev, logs.values()))
-            / math.sqrt(count)
-        )
-        agree = abs(fmean(logs["ours"]) - fmean(logs["upstream"])) <= noise
+        error = math.hypot(*map(stdev, logs.values())) / math.sqrt(count)
+        difference = abs(fmean(logs["ours"]) - fmean(logs["upstream"]))
+        agree = difference <= stdtrit(2 * count - 2, 0.975) * error
         cells = (f"{n} {geometric_mean(speedups[n]):.2f}x ±{spreads[n][-1]:.1%}" for n in rounds)
         print(model, *cells, "agree" if agree else "differ", sep=", ")
-    walls = {name: median(seconds for seconds, _ in its) for name, its in rounds.items()}
-    for name in rounds:
+    walls = {name: median(one.wall_s for one in its) for name, its in rounds.items()}
+    for name, its in rounds.items():
         rms = math.sqrt(fmean(spread**2 for spread in spreads[name]))
-        print(f"{name}: {walls[name]:.0f} s, run-to-run spread of speedups {rms:.1%} rms")
+        print(
+            f"{name}: {walls[name]:.0f} s, of which {median(one.compile_s for one in its):.0f} s "
+            f"compiling; run-to-run spread of speedups {rms:.1%} rms"
+        )
     print(f"ours / upstream: {walls['ours'] / walls['upstream']:.2f}")
 
 
 @click.command(help=__doc__)
 @click.argument("checkout", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--rounds", type=click.IntRange(min=2), default=3)
-def main(checkout: Path, rounds: int) -> None:
+@click.option("--batch-size", type=click.IntRange(min=1), help="[default: each model's own]")
+def main(checkout: Path, rounds: int, batch_size: int | None) -> None:
+    flags = FLAGS + ["--batch-size", str(batch_size)] * bool(batch_size)
     measured: dict[str, list[Round]] = {"upstream": [], "ours": []}
     for _ in range(rounds):
         for harness in (ours, upstream):
             with tempfile.TemporaryDirectory() as folder:
-                measured[harness.__name__].append(result := harness(checkout, Path(folder)))
+                measured[harness.__name__].append(result := harness(checkout, flags, Path(folder)))
             print(harness.__name__, result, flush=True)
+        if result.batch_sizes != measured["ours"][-1].batch_sizes:
+            raise SystemExit("the two harnesses chose different batch sizes: give --batch-size")
     report(measured)
 
 

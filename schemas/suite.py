@@ -65,7 +65,7 @@ class Method(Schema):
     threads: Count | None = None
     repeat: Count | None = None
     target_interval: Annotated[Positive, Field(lt=1)] = 0.02
-    time_budget_s: Positive = 10.0
+    time_budget_s: Positive | None = None
     warm_start: StrictBool = False
     profiler_trace: StrictBool = False
     allocator: Literal["steady", "system"] = "steady"

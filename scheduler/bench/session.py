@@ -18,7 +18,7 @@ from scheduler.worker import machine
 from scheduler.worker.case_loader import CaseLoader
 from scheduler.worker.errands import errand_process
 from scheduler.worker.messages import Brief, Job, Seat
-from scheduler.worker.parents import INDUCTOR_BACKENDS
+from scheduler.worker.runtimes import INDUCTOR_BACKENDS
 from scheduler.worker.worker import Worker
 from schemas.case import Setting
 from schemas.environment import variants_in

@@ -115,7 +115,7 @@ _METHOD = [
     click.option("--target-interval", type=NumberRange(0, 1, min_open=True, max_open=True),
                  metavar="SHARE", help="Stop when the speedup is this sure.  [default: 0.02]"),
     click.option("--time-budget", type=SECONDS, metavar="SECONDS",
-                 help="Or stop after timing this long.  [default: 10]"),
+                 help="Or stop after timing this long.  [default: 4, or 10 rounds up to 60]"),
     _switch("--export-profiler-trace", "Store a trace from a separate, untimed pass."),
     _choice("--allocator", ["steady", "system"], "Fix glibc's thresholds.  [default: steady]"),
     _choice("--isolation", ["fork", "spawn"], "How case processes start.  [default: fork]"),

@@ -6,12 +6,13 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+import psutil
 import ray
 
 from scheduler.cluster.events import Event, Finished, Lost, Placed, Ready, Refused, Updated
 from scheduler.cluster.nodes import on_node
 from scheduler.cluster.seating import Node
-from scheduler.worker import machine
+from scheduler.process.pinning import pin
 from scheduler.worker.messages import Brief, Introduction, Job, Seat
 from scheduler.worker.worker import Worker
 from schemas.errors import UserError
@@ -28,7 +29,8 @@ class WorkerActor(Worker):
             introduction = self.start(seat, brief)
         except UserError as refusal:
             return refusal
-        machine.pin_this_process(introduction.place["cores"])
+        # So that its bookkeeping stays off other workers' cores.
+        pin(psutil.Process(), introduction.place["cores"])
         return introduction
 
 

@@ -9,14 +9,13 @@ import os
 import secrets
 import site
 import socket
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir, closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from scheduler.cluster.local_gpus import GpuRequest, choose_gpus
+from scheduler.cluster.local_gpus import ChosenGpus, GpuRequest, choose_gpus
 from scheduler.cluster.whereabouts import BOOTSTRAP_FILE, EMBEDDED
 from scheduler.process.scratch import Scratch
 from schemas.errors import UserError
@@ -33,8 +32,6 @@ _LEAN = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
 }
-# Ray's sockets lie deep in its folder, and a socket's path may have 107 bytes.
-_LONGEST_TMPDIR = 24
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Connection:
     """`environment` is the user's own if Ray is embedded, and None on a cluster."""
 
     environment: dict[str, str] | None = None
-    withheld_gpus: int = 0
+    gpus: ChosenGpus = field(default_factory=ChosenGpus)
 
     @property
     def embedded(self) -> bool:
@@ -63,27 +60,35 @@ def loopback_environment(home: Path) -> dict[str, str]:
 
 
 @contextmanager
-def connect(address: str, gpus: GpuRequest) -> Iterator[Connection]:
+def connect(
+    address: str, gpus: GpuRequest, before_embedding: Callable[[Connection], None]
+) -> Iterator[Connection]:
     with ExitStack() as held:
-        yield _embed(gpus, held) if address == EMBEDDED else _attach(address, gpus, held)
+        if address == EMBEDDED:
+            yield _embed(gpus, held, before_embedding)
+        else:
+            yield _attach(address, gpus, held)
 
 
-def _embed(gpus: GpuRequest, held: ExitStack) -> Connection:
+def _embed(gpus: GpuRequest, held: ExitStack, before: Callable[[Connection], None]) -> Connection:
     original = dict(os.environ)
-    short_enough = len(tempfile.gettempdir()) <= _LONGEST_TMPDIR
+    if path := original.get("PYTHONPATH"):
+        # Cases run in their model's folder.
+        entries = (str(Path(entry).absolute()) for entry in path.split(os.pathsep))
+        original["PYTHONPATH"] = os.pathsep.join(entries)
     # Ray makes its own folder world-writable, so it goes inside a private one.
-    scratch = Scratch("bf-", None if short_enough else "/tmp")
-    held.callback(scratch.close)
+    scratch = held.enter_context(closing(Scratch.for_sockets()))
     os.environ.update(loopback_environment(scratch.path) | _LEAN)
     os.environ.pop("RAY_ADDRESS", None)
     try:
-        chosen = choose_gpus(gpus, held)
-        os.environ.update(chosen.environment)
+        connection = Connection(original, choose_gpus(gpus, held))
+        os.environ.update(connection.gpus.environment)
+        before(connection)
         _init(
             held,
             address=EMBEDDED,
             include_dashboard=False,
-            num_gpus=chosen.count,
+            num_gpus=len(connection.gpus.ids),
             # Stated, or Ray would ask a metadata server about TPUs.
             resources={"TPU": 0},
             object_store_memory=256 << 20,
@@ -91,11 +96,7 @@ def _embed(gpus: GpuRequest, held: ExitStack) -> Connection:
         )
     finally:
         os.environ["HOME"] = original.get("HOME", "")
-    if path := original.get("PYTHONPATH"):
-        # Cases run in their model's folder.
-        entries = (str(Path(entry).absolute()) for entry in path.split(os.pathsep))
-        original["PYTHONPATH"] = os.pathsep.join(entries)
-    return Connection(original, chosen.withheld)
+    return connection
 
 
 def _attach(address: str, gpus: GpuRequest, held: ExitStack) -> Connection:

@@ -1,7 +1,7 @@
 """Which of this machine's GPUs an embedded Ray may use."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from scheduler.worker import locks
 from schemas.errors import UserError
@@ -18,9 +18,19 @@ class GpuRequest:
 
 @dataclass(frozen=True)
 class ChosenGpus:
-    count: int = 0
+    """`variable` is the one that hides the other cards."""
+
+    ids: tuple[str, ...] = ()
     withheld: int = 0
-    environment: dict[str, str] = field(default_factory=dict)
+    variable: str = ""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return self.showing(*self.ids) if self.ids else {}
+
+    def showing(self, *ids: str) -> dict[str, str]:
+        prefix = "level_zero:" if self.variable == "ONEAPI_DEVICE_SELECTOR" else ""
+        return {self.variable: prefix + ",".join(ids)}
 
 
 def choose_gpus(request: GpuRequest, held: ExitStack) -> ChosenGpus:
@@ -47,8 +57,7 @@ def choose_gpus(request: GpuRequest, held: ExitStack) -> ChosenGpus:
     chosen += [gpu for gpu in visible if gpu not in chosen][: wanted - len(chosen)]
     if not chosen:
         return ChosenGpus()
-    prefix = "level_zero:" if variable == "ONEAPI_DEVICE_SELECTOR" else ""
-    return ChosenGpus(len(chosen), installed - len(chosen), {variable: prefix + ",".join(chosen)})
+    return ChosenGpus(tuple(chosen), installed - len(chosen), variable)
 
 
 def detect_gpus() -> tuple[str, list[str], int]:

@@ -66,7 +66,7 @@ class Nodes:
             topology=topology,
             gpus=int(resources.get("GPU", 0)),
             card=cards[0] if cards else None,
-            withheld_gpus=self._connection.withheld_gpus,
+            withheld_gpus=self._connection.gpus.withheld,
         )
 
 

@@ -1,6 +1,7 @@
 """The costs that a machine pays once, and that therefore belong in no model's cold start."""
 
 import importlib
+import os
 import platform
 import sys
 import tempfile
@@ -20,6 +21,8 @@ _COMPILER_MODULES = (
     "torch._inductor.fx_passes.fuse_attention",
     "torch._inductor.fx_passes.pad_mm",
     "torch._inductor.choices",
+    "torch.distributed.tensor.experimental._func_map",
+    "torch.export._trace",
     "sympy.physics.units",
     "sympy.tensor.tensor",
 )
@@ -36,6 +39,7 @@ def warm(dynamo: bool, inductor: bool) -> Reply:
     started = time.perf_counter()
     import torch
 
+    helper = _begin_headers() if inductor else None
     importlib.import_module(".commands", __package__)
     if dynamo or inductor:
         importlib.import_module("torch._dynamo")
@@ -48,7 +52,7 @@ def warm(dynamo: bool, inductor: bool) -> Reply:
         "torch_git_version": torch.version.git_version,
         "python_version": platform.python_version(),
         "libc": platform.libc_ver()[0],
-        **(_prepare_toolchain() if inductor else {}),
+        **(_prepare_toolchain(helper) if inductor else {}),
     }
 
 
@@ -62,23 +66,51 @@ def _import_compiler() -> None:
             getattr(importlib.import_module(name), function)()
 
 
-def _prepare_toolchain() -> Reply:
-    """Building a kernel makes inductor probe the vector ISA and precompile its headers."""
+def _build_empty_kernel() -> None:
+    """This makes inductor probe the vector ISA and precompile its headers, under file locks."""
     from torch._inductor.codecache import CppPythonBindingsCodeCache
 
-    began = _first_time("began")
+    CppPythonBindingsCodeCache.load_pybinding(["float*"], _EMPTY_KERNEL)
+
+
+def _begin_headers() -> int | None:
+    """They take longest, so a child starts on them while we import and probe. Returns its id."""
+    config = importlib.import_module("torch._inductor.codecache").config
+    if not _mark("began"):
+        return None
+    if helper := os.fork():
+        return helper
     try:
-        CppPythonBindingsCodeCache.load_pybinding(["float*"], _EMPTY_KERNEL)
+        # Should the probe disagree, these headers are for other flags, and go unused.
+        config.cpp.vec_isa_ok = True
+        _build_empty_kernel()
+    finally:
+        os._exit(0)
+
+
+def _prepare_toolchain(helper: int | None) -> Reply:
+    try:
+        _build_empty_kernel()
     except Exception as error:
         # Only the worker knows whether its cases need C++ at all.
         return {"toolchain_error": describe_error(error)}
-    return {"toolchain_s": _first_time("ended") - began}
+    finally:
+        if helper:
+            os.waitpid(helper, 0)
+    _mark("ended")
+    return {"toolchain_s": _marker("ended").stat().st_mtime - _marker("began").stat().st_mtime}
 
 
-def _first_time(event: str) -> float:
+def _marker(event: str) -> Path:
     """Parents that share a folder share the work, so it is timed from whichever got there first."""
     build = zlib.crc32(str(sys.modules["torch"].__file__).encode())
-    marker = Path(tempfile.gettempdir(), f"toolchain-{build}-{event}")
-    with suppress(FileExistsError):
-        marker.touch(exist_ok=False)
-    return marker.stat().st_mtime
+    return Path(tempfile.gettempdir(), f"toolchain-{build}-{event}")
+
+
+def _mark(event: str) -> bool:
+    """Whether this parent is the first to get there."""
+    try:
+        _marker(event).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True

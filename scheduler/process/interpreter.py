@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
@@ -17,6 +17,7 @@ from scheduler.process import keeper
 from scheduler.process.channel import Channel, Message
 from scheduler.process.endings import InfrastructureFault, describe_exit
 from scheduler.process.log import Log
+from scheduler.process.pinning import pin
 from scheduler.process.scratch import Scratch
 
 _LAUNCH_SCRIPT = Path(__file__).parent.parent / "measure" / "launch.py"
@@ -36,31 +37,41 @@ class Launch:
 
 
 class Interpreter:
-    def __init__(self, launch: Launch, scratch: Scratch) -> None:
-        self.alive = True
-        self._log_file = scratch.new_folder("parent-") / "log"
+    """Whoever holds `control` and `lifeline` owns it. It ends when the lifeline closes."""
+
+    def __init__(self, launch: Launch, control: int, lifeline: int, log_file: Path) -> None:
+        self.launch, self.log_file = launch, log_file
+        self.control = Channel(socket.socket(fileno=control))
+        self.lifeline = os.fdopen(lifeline, "wb")
+        self.facts: Message = {}
+
+    @classmethod
+    def start(cls, launch: Launch, scratch: Scratch) -> Self:
+        """It does not wait for the imports."""
+        log_file = scratch.new_folder("parent-") / "log"
         ours, theirs = socket.socketpair()
-        self.control = Channel(ours)
         lifeline, held_end = os.pipe()
-        self._lifeline = os.fdopen(held_end, "wb")
-        environment = launch.environment | {"TMPDIR": str(launch.toolchain_folder)}
         control_fd = str(theirs.fileno())
         keeper_arguments = [str(lifeline), control_fd, json.dumps(launch.cores)]
         command = [launch.python, "-u", str(_LAUNCH_SCRIPT), control_fd]
-        with theirs, os.fdopen(lifeline), self._log_file.open("wb") as log:
+        with theirs, os.fdopen(lifeline), log_file.open("wb") as log:
             subprocess.run(
                 [sys.executable, "-P", keeper.__file__, *keeper_arguments, *command],
                 pass_fds=[lifeline, theirs.fileno(), scratch.hold.fileno()],
-                env=environment,
+                env=launch.environment | {"TMPDIR": str(launch.toolchain_folder)},
                 cwd=scratch.path,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
-        self.control.send({"dynamo": launch.dynamo, "inductor": launch.inductor})
-        self._launch = launch
-        self.facts: Message = {}
+        started = cls(launch, ours.detach(), held_end, log_file)
+        started.control.send({"dynamo": launch.dynamo, "inductor": launch.inductor})
+        return started
+
+    @property
+    def alive(self) -> bool:
+        return not self.lifeline.closed
 
     def wait_until_warm(self) -> None:
         """For the imports and the toolchain. `facts` then has their times and versions."""
@@ -71,6 +82,8 @@ class Interpreter:
             self.facts = self._expect("result")
             self._keeper = psutil.Process(keeper_pid)
             self._pid = self._keeper.children()[0].pid
+            # One that was handed over may have started on other cores.
+            pin(psutil.Process(self._pid), self.launch.cores)
         except BaseException:
             self.close()
             raise
@@ -87,8 +100,7 @@ class Interpreter:
 
     def abandon(self) -> None:
         """Has the keeper kill everything. Safe to call from another thread."""
-        self.alive = False
-        self._lifeline.close()
+        self.lifeline.close()
 
     def close(self) -> None:
         self.abandon()
@@ -96,7 +108,7 @@ class Interpreter:
             while self.control.receive(EXIT_TIMEOUT_S) is not None:
                 pass
         self.control.socket.close()
-        shutil.rmtree(self._log_file.parent, ignore_errors=True)
+        shutil.rmtree(self.log_file.parent, ignore_errors=True)
 
     def _expect(self, key: str) -> Any:
         try:
@@ -106,10 +118,10 @@ class Interpreter:
         if key in message:
             return message[key]
         if "message" in message:
-            raise InfrastructureFault(f"{self._launch.python} cannot measure: {message['message']}")
+            raise InfrastructureFault(f"{self.launch.python} cannot measure: {message['message']}")
         log = Log()
-        log.add(self._log_file.read_bytes())
+        log.add(self.log_file.read_bytes())
         ending = describe_exit(message.get("interpreter_exit", 1))
         raise InfrastructureFault(
-            f"{self._launch.python} {ending} on starting\n{log.tail()}".strip()
+            f"{self.launch.python} {ending} on starting\n{log.tail()}".strip()
         )

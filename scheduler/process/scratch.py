@@ -4,7 +4,10 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Self
 
+# A socket's path may have 107 bytes, and Ray's lie deep in its folder.
+_LONGEST_TMPDIR = 24
 # Waits for every holder of its standard input to go. It is put in the background because Ray
 # kills a dying worker's direct children, and it tries again in case a process was still writing.
 _JANITOR = """
@@ -28,6 +31,10 @@ class Scratch:
         assert janitor.stdin is not None
         # A process that inherits this keeps the folder from being removed under it.
         self.hold = janitor.stdin
+
+    @classmethod
+    def for_sockets(cls) -> Self:
+        return cls("bf-", None if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp")
 
     def new_folder(self, prefix: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=prefix, dir=self.path))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from scheduler.cluster import whereabouts
 from scheduler.cluster.connection import Connection, connect
+from scheduler.cluster.early_parents import EarlyParents
 from scheduler.cluster.local_gpus import GpuRequest
 from scheduler.cluster.seating import Demand
 from scheduler.running.budget import Budget
@@ -19,7 +20,6 @@ from scheduler.running.plan_source import PlanSource
 from scheduler.running.progress import Progress
 from scheduler.store.results import Results
 from scheduler.worker import zoo_transfer
-from scheduler.worker.head_start import head_start
 from scheduler.worker.messages import Brief, Job
 from schemas.case import Setting
 from schemas.comparison import Arm
@@ -50,12 +50,12 @@ def drive(
     address = whereabouts.choose_address(order.address)
     needs_gpu = _needs_gpu(source.settings, order)
     progress.say("starting Ray" if address == whereabouts.EMBEDDED else f"attaching to {address}")
-    with ExitStack() as held, ExitStack() as starting:
-        toolchain_folder = None
-        if address == whereabouts.EMBEDDED:
-            toolchain_folder = head_start(source.settings, source.method, held, starting)
+    demand = Demand(needs_gpu, order.workers, source.method.threads, order.device_name)
+    most = _useful_workers(ledger, order) if ledger else source.model_count
+    early = EarlyParents(Brief(source.settings, source.method), demand, most)
+    with closing(early), ExitStack() as held:
         gpus = GpuRequest(needs_gpu, order.workers, order.device_indexes)
-        connection = held.enter_context(connect(address, gpus))
+        connection = held.enter_context(connect(address, gpus, early.start))
         interrupted.listen()
 
         from scheduler.cluster.fleet import DEFAULT_WAIT_S, Fleet
@@ -64,7 +64,6 @@ def drive(
         wait_s = order.wait_for_workers_s
         if wait_s is None:
             wait_s = DEFAULT_WAIT_S if whereabouts.may_grow() else 0
-        demand = Demand(needs_gpu, order.workers, source.method.threads, order.device_name)
         nodes = Nodes(connection, progress.warn)
         fleet = Fleet(
             nodes, demand, 0 if connection.embedded else wait_s, progress.warn, interrupted
@@ -75,11 +74,11 @@ def drive(
         ledger = ledger or Ledger(results, source.plan(order.workers or len(seats) or 1), order)
         ready = []
         if ledger.to_run and not interrupted():
-            brief = replace(_brief(ledger, order, connection), toolchain_folder=toolchain_folder)
+            brief = replace(_brief(ledger, order, connection), head_start=early.head_start)
             useful = _useful_workers(ledger, order)
             progress.say(f"preparing {min(len(seats), useful)} worker(s)")
             ready = fleet.start(seats, brief, useful)
-        starting.close()
+        early.withdraw()
         ledger.open()
         _announce(ledger, order, progress)
         EventLoop(fleet, ledger, order.policy, budget, progress).run(ready, interrupted)

@@ -13,7 +13,8 @@ from scheduler.worker import zoo_transfer
 from scheduler.worker.attempt import Attempt
 from scheduler.worker.environment import allocator_in_effect
 from scheduler.worker.messages import Brief
-from scheduler.worker.parents import Parents, Runtime
+from scheduler.worker.parents import Parents
+from scheduler.worker.runtimes import Runtime
 from schemas.batch_size import Refused, resolve_batch_size
 from schemas.case import Setting
 from schemas.device import Device
@@ -86,7 +87,7 @@ class CaseLoader:
             raise CaseEnded("skipped", rule.quote())
 
     def _note_parent(self, process: CaseProcess) -> None:
-        facts, environment = process.parent.facts, self.parents.environment(self.runtime)
+        facts, environment = process.parent.facts, process.parent.launch.environment
         self.attempt.columns |= {
             **{name: facts[name] for name in _PARENT_COLUMNS},
             "allocator": allocator_in_effect(environment, facts["libc"], self.runtime.allocator),

@@ -7,6 +7,8 @@ from schemas.environment import is_compiler_variable
 
 VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR")
 
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+
 _NO_REMOTE_CACHES = dict.fromkeys(
     (
         "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE",
@@ -34,8 +36,16 @@ def visible_gpu() -> str | None:
     return next(filter(None, map(os.environ.get, VISIBILITY_VARIABLES)), None)
 
 
+def visibility_in(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: environment[name] for name in VISIBILITY_VARIABLES if name in environment}
+
+
 def case_environment(
-    base: Mapping[str, str], variants: Mapping[str, str], threads: int, gpu: bool, steady: bool
+    base: Mapping[str, str],
+    variants: Mapping[str, str],
+    threads: int,
+    visibility: Mapping[str, str],
+    steady: bool,
 ) -> dict[str, str]:
     # The compiler sees only the variants that the case names, whatever the node has set.
     environment = {
@@ -44,10 +54,6 @@ def case_environment(
         if not (name.startswith("RAY_") or is_compiler_variable(name))
         and name not in _OTHER_CACHE_SWITCHES
     }
-    if gpu:
-        visibility = {name: os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ}
-    else:
-        visibility = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     return {
         **environment,
         **(_STEADY_ALLOCATOR if steady else {}),

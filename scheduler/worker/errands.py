@@ -1,6 +1,5 @@
 """A case process on this machine, for a command that needs torch but no worker."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -8,6 +7,7 @@ from scheduler.process.case_process import CaseProcess, Watch
 from scheduler.worker import machine
 from scheduler.worker.messages import Brief, Seat
 from scheduler.worker.parents import Parents
+from scheduler.worker.runtimes import Runtimes
 from schemas.case import Setting
 from schemas.suite import Method
 
@@ -21,7 +21,7 @@ def errand_process(python: str | None, backend: str = "eager") -> Iterator[CaseP
     brief = Brief([setting], Method(python=python, isolation="spawn"))
     seat = Seat("here", [cpus], threads=1, gpu=True)
     with (
-        closing(Parents(brief, seat, cpus, dict(os.environ))) as parents,
-        parents.process(parents.runtime(setting), Watch(_TIMEOUT_S)) as process,
+        closing(Parents(Runtimes(brief, seat, cpus))) as parents,
+        parents.process(parents.runtimes.of(setting), Watch(_TIMEOUT_S)) as process,
     ):
         yield process

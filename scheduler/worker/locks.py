@@ -29,6 +29,15 @@ def try_claim(resources: Sequence[str]) -> ExitStack | None:
     return None
 
 
+def claim_first(core_sets: Sequence[list[int]], held: ExitStack) -> list[int] | None:
+    """The first set that nobody else has claimed, which stays claimed until `held` is closed."""
+    for cores in core_sets:
+        if claim := try_claim(core_resources(cores)):
+            held.enter_context(claim)
+            return cores
+    return None
+
+
 @contextmanager
 def turn(resources: Sequence[str], on_wait: Callable[[str], None]) -> Iterator[None]:
     with ExitStack() as held:

@@ -32,14 +32,6 @@ def topology() -> Topology:
     return [list(cores.values()) for cores in sockets.values()]
 
 
-def pin_this_process(cores: list[int]) -> None:
-    """Every thread of it, so that a worker's bookkeeping stays off other workers' cores."""
-    if sys.platform == "linux":
-        for thread in psutil.Process().threads():
-            with suppress(ProcessLookupError):
-                os.sched_setaffinity(thread.id, cores)
-
-
 @cache
 def cpu_name() -> str:
     with suppress(OSError):

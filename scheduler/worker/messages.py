@@ -36,6 +36,14 @@ class Job:
 
 
 @dataclass(frozen=True)
+class HeadStart:
+    """Where a driver offers the parents that it started early, and keeps their toolchain."""
+
+    address: Path
+    folder: Path
+
+
+@dataclass(frozen=True)
 class Brief:
     """What every worker of an invocation is told."""
 
@@ -53,8 +61,7 @@ class Brief:
     zoos: dict[str, Path | Archive] = field(default_factory=dict)
     # The driver's, from which the user's relative paths start.
     working_folder: Path = field(default_factory=Path.cwd)
-    # Where the driver began to prepare the toolchain, if the worker is on its machine.
-    toolchain_folder: Path | None = None
+    head_start: HeadStart | None = None
     comparison: Comparison | None = None
     # In the whole plan, among which a comparison shares its chance of a false alarm.
     planned_cases: int = 1

@@ -3,7 +3,7 @@
 from statistics import median, pstdev
 
 from scheduler.process.case_process import CaseProcess
-from scheduler.worker.steady_state import steps_per_block
+from scheduler.worker.timing.blocks import steps_per_block
 
 
 def measure_noise(process: CaseProcess, blocks: int, device: str = "cpu") -> float:

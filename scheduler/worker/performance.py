@@ -9,10 +9,12 @@ import numpy as np
 
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.endings import CaseEnded
-from scheduler.worker import intervals, steady_state
 from scheduler.worker.attempt import Attempt
 from scheduler.worker.gpu_monitor import GpuMonitor
-from scheduler.worker.steady_state import SIDES, Block, Side, Timing
+from scheduler.worker.timing import intervals
+from scheduler.worker.timing.blocks import SIDES, Block, Side
+from scheduler.worker.timing.rounds import Recompiled, Timing, time_in_turns
+from scheduler.worker.timing.warm_up import DEFAULT_BUDGET_S, warm_up
 from schemas.suite import Method
 
 # NVML's energy counter moves only about ten times a second.
@@ -54,8 +56,9 @@ class Performance:
 
     def _steady_state(self) -> tuple[Timing, bool]:
         self._attempt.enter("warm-up")
-        budget_s = self._method.time_budget_s * _WARMUP_SHARE_OF_BUDGET
-        warmups = {side: steady_state.warm_up(self._block, side, budget_s) for side in SIDES}
+        given_s = self._method.time_budget_s
+        budget_s = given_s * _WARMUP_SHARE_OF_BUDGET if given_s else DEFAULT_BUDGET_S
+        warmups = {side: warm_up(self._block, side, budget_s) for side in SIDES}
         self._columns["warmup_steps"] = warmups["backend"].steps
         self._note_graphs()
 
@@ -66,8 +69,8 @@ class Performance:
         skipped_before = self._columns.get("skipped_optimizer_steps", 0)
         step_ms = max(warmup.step_ms for warmup in warmups.values())
         try:
-            timing = steady_state.time_in_turns(self._block, step_ms, self._method)
-        except steady_state.Recompiled as cause:
+            timing = time_in_turns(self._block, step_ms, self._method)
+        except Recompiled as cause:
             self._note_graphs()
             raise CaseEnded("failed", f"recompiled in the timed loop: {cause}") from None
 

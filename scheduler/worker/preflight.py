@@ -11,7 +11,8 @@ from scheduler.worker import gpu_monitor, machine
 from scheduler.worker.case_loader import describe
 from scheduler.worker.messages import DEFAULT_TIMEOUT_S, Brief, Seat
 from scheduler.worker.noise import measure_noise
-from scheduler.worker.parents import INDUCTOR_BACKENDS, Parents, Runtime
+from scheduler.worker.parents import Parents
+from scheduler.worker.runtimes import INDUCTOR_BACKENDS, Runtime
 from schemas.base import DeviceType
 from schemas.case import Setting
 from schemas.errors import UserError, did_you_mean
@@ -24,7 +25,7 @@ _NOISE_BLOCKS = 30
 class Preflight:
     def __init__(self, brief: Brief, seat: Seat, parents: Parents, notice: Callable[[str], None]):
         self._brief, self._seat, self._parents, self._notice = brief, seat, parents, notice
-        self._runtime = parents.runtime(brief.settings[0])
+        self._runtime = parents.runtimes.of(brief.settings[0])
         self._toolchain_s: dict[tuple[str, str | None, Runtime], float | None] = {}
         # By the device type that a setting asks for, where None leaves the choice to us.
         self.devices: dict[DeviceType | None, Message] = {}
@@ -32,9 +33,9 @@ class Preflight:
 
     def run(self, folder_of: Callable[[Model], Path]) -> None:
         settings = reversed(self._brief.settings)
-        for setting in {self._parents.runtime(s).python: s for s in settings}.values():
+        for setting in {self._parents.runtimes.of(s).python: s for s in settings}.values():
             # So that an interpreter without torch is refused before anything is stored.
-            self._parents.warm(self._parents.runtime(setting))
+            self._parents.warm(self._parents.runtimes.of(setting))
         for requested in dict.fromkeys(setting.device for setting in self._brief.settings):
             self.devices[requested] = self._probe(requested)
         for backend, job in self._brief.examples.items():
@@ -57,7 +58,7 @@ class Preflight:
         return self._toolchain_s.get(self._key(setting))
 
     def _key(self, setting: Setting) -> tuple[str, str | None, Runtime]:
-        return setting.backend, setting.device, self._parents.runtime(setting)
+        return setting.backend, setting.device, self._parents.runtimes.of(setting)
 
     def _probe(self, requested: DeviceType | None) -> Message:
         device = requested or (None if self._seat.gpu else "cpu")
@@ -102,7 +103,7 @@ class Preflight:
 
     def _prepare_toolchain(self, setting: Setting) -> float | None:
         device = self.devices[setting.device]["type"]
-        runtime = self._parents.runtime(setting)
+        runtime = self._parents.runtimes.of(setting)
         facts = self._parents.warm(runtime).facts
         if "toolchain_error" in facts:
             if device == "cpu":

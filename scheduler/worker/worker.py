@@ -1,6 +1,5 @@
 """A worker: owns one GPU or one set of cores, and runs cases on it one at a time."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,6 +19,7 @@ from scheduler.worker.messages import Brief, Introduction, Job, Outcome, Seat, U
 from scheduler.worker.outbox import Outbox
 from scheduler.worker.parents import Parents
 from scheduler.worker.preflight import Preflight
+from scheduler.worker.runtimes import Runtimes
 from schemas.case import Setting
 from schemas.device import Device
 from schemas.errors import UserError
@@ -39,12 +39,11 @@ class Worker:
     def start(self, seat: Seat, brief: Brief) -> Introduction:
         """Pays the once-per-machine costs. Raises UserError if this seat cannot do the work."""
         self._seat, self._brief = seat, brief
-        self._cores = self._claim_cores()
+        self._cores = locks.claim_first(seat.core_sets, self._held) or seat.core_sets[0]
         self._refuse_more_threads_than_cores()
         gpu = [f"gpu {visible_gpu()}"] if seat.gpu else []
         self._resources = locks.core_resources(self._cores) + gpu
-        base = dict(os.environ) if brief.environment is None else brief.environment
-        self._parents = parents = Parents(brief, seat, self._cores, base)
+        self._parents = parents = Parents(Runtimes(brief, seat, self._cores))
         self._zoos = {
             name: zoo
             if isinstance(zoo, Path)
@@ -87,13 +86,6 @@ class Worker:
                 self._parents.close()
         self._held.close()
 
-    def _claim_cores(self) -> list[int]:
-        for cores in self._seat.core_sets:
-            if claim := locks.try_claim(locks.core_resources(cores)):
-                self._held.enter_context(claim)
-                return cores
-        return self._seat.core_sets[0]
-
     @contextmanager
     def _turn(self) -> Iterator[None]:
         def say_so(resource: str) -> None:
@@ -130,7 +122,7 @@ class Worker:
             "machine_noise": facts["noise"],
             "toolchain_s": self._preflight.toolchain_s(setting),
         }
-        runtime = self._parents.runtime(setting, method or self._brief.method, replica)
+        runtime = self._parents.runtimes.of(setting, method or self._brief.method, replica)
         folder = self._folder_of(model)
         return CaseLoader(
             model, folder, setting, device, runtime, self._brief, self._parents, attempt

@@ -7,6 +7,7 @@ import pytest
 
 from scheduler.running.budget import Budget
 from scheduler.worker.comparing import turns
+from scheduler.worker.timing.blocks import steps_per_block
 
 
 class Machine:
@@ -27,7 +28,7 @@ class Machine:
 
     def turns(self, old_ms, new_ms, budget_s=10, rounds=None):
         sides = [self.side("old", old_ms), self.side("new", new_ms)]
-        steps = turns.steps_per_turn(old_ms)
+        steps = steps_per_block(old_ms, turns.MAX_TURN_STEPS)
         return turns.take_turns(sides, steps, budget_s, rounds, lambda: self.now_s)
 
 

@@ -6,8 +6,10 @@ from statistics import median
 
 import pytest
 
-from scheduler.worker.intervals import around, median_half_width
-from scheduler.worker.steady_state import Block, Recompiled, time_in_turns, warm_up
+from scheduler.worker.timing.blocks import Block
+from scheduler.worker.timing.intervals import around, median_half_width
+from scheduler.worker.timing.rounds import Recompiled, time_in_turns
+from scheduler.worker.timing.warm_up import warm_up
 from schemas.suite import Method
 
 
@@ -65,6 +67,24 @@ def test_a_slow_step_is_run_only_a_few_times():
     timing = machine.time(warmup.step_ms)
     assert (warmup.steps, warmup.settled) == (2, True)
     assert (len(timing.samples("backend")), timing.stop_reason) == (3, "time_budget")
+
+
+@pytest.mark.parametrize(("step_ms", "rounds"), [(50, 40), (1000, 10), (5000, 6)])
+def test_the_default_budget_stretches_for_a_slow_step_but_a_given_one_does_not(step_ms, rounds):
+    def step(side, n):
+        # Every round takes two steps' time, and no two speedups in a row agree.
+        return step_ms * (1 + (0.25 if (side == "eager") == (n % 2 == 0) else -0.25))
+
+    timing = Machine(step).time(step_ms)
+    assert timing.stop_reason == "time_budget"
+    assert len(timing.speedups) == pytest.approx(rounds, rel=0.03)
+    assert len(Machine(step).time(step_ms, time_budget_s=0.2).speedups) == 3
+
+
+def test_a_slow_first_call_does_not_use_up_the_warm_up():
+    warmup = Machine(lambda _, n: 10 if n else 5000).warm_up(budget_s=0.5)
+    assert (warmup.settled, warmup.step_ms) == (True, 10)
+    assert warmup.steps >= 8
 
 
 def test_a_quiet_machine_stops_early_and_a_noisier_one_later():
@@ -125,3 +145,9 @@ def test_a_machine_that_changes_speed_moves_neither_the_speedup_nor_its_interval
 def test_timed_rounds_show_a_level_that_a_noisy_warm_up_could_not():
     assert Machine(noisy(0.3)).time(repeat=200).is_level
     assert not Machine(lambda side, n: 5 - n / 200).time(repeat=200).is_level
+
+
+def test_a_machine_that_speeds_up_is_level_but_one_side_that_does_is_not():
+    assert Machine(lambda side, n: 10 if n < 10 else 8).time(repeat=20).is_level
+    warming = Machine(lambda side, n: 10 if n < 10 or side == "eager" else 8)
+    assert not warming.time(repeat=20).is_level

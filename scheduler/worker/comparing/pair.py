@@ -9,14 +9,15 @@ from typing import Any
 
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.endings import CaseEnded
-from scheduler.worker import steady_state
 from scheduler.worker.case_loader import CaseLoader
-from scheduler.worker.comparing.turns import MIN_ROUNDS, steps_per_turn, take_turns
-from scheduler.worker.steady_state import Block
+from scheduler.worker.comparing.turns import MAX_TURN_STEPS, MIN_ROUNDS, take_turns
+from scheduler.worker.timing.blocks import MIN_ROUNDS_OVER_BUDGET, Block, Side, steps_per_block
+from scheduler.worker.timing.warm_up import warm_up
 from schemas.suite import Method
 
 # Short, since what is left of warming up slows both arms alike, and only in the first rounds.
 _WARMUP_S = 0.06
+_DEFAULT_BUDGET_S = 10
 
 
 class ArmEnded(Exception):
@@ -39,6 +40,11 @@ class Contender:
     @property
     def is_job(self) -> bool:
         return self.case.model.metadata.workload == "job"
+
+    @property
+    def budget_s(self) -> float:
+        """For timing a whole pair."""
+        return self.method.time_budget_s or _DEFAULT_BUDGET_S
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -82,9 +88,9 @@ class Contender:
         attempt.columns |= {"cold_start_s": report.pop("seconds"), **report}
         self._process.call("compilation")
         attempt.enter("warm-up")
-        self.step_ms = steady_state.warm_up(self._block, "backend", _WARMUP_S).step_ms
+        self.step_ms = warm_up(self._block, "backend", _WARMUP_S).step_ms
 
-    def _block(self, side: steady_state.Side, steps: int) -> Block:
+    def _block(self, side: Side, steps: int) -> Block:
         if self.is_job:
             # Unlike a timed block, this has its memory sampled.
             return Block([1000 * self._process.call("step")["seconds"] for _ in range(steps)])
@@ -115,8 +121,7 @@ def in_turns(arms: Sequence[Contender]) -> float:
         first.beside_the_other = second.beside_the_other = True
         held.enter_context(second.living())
         steps, rounds = _pace(arms)
-        budget_s = first.method.time_budget_s
-        ratio = take_turns([arm.time_steps for arm in arms], steps, budget_s, rounds).ratio
+        ratio = take_turns([arm.time_steps for arm in arms], steps, first.budget_s, rounds).ratio
         for arm in arms:
             arm.measure_memory()
     return ratio
@@ -135,7 +140,8 @@ def alone(arm: Contender) -> None:
         steps, rounds = _pace([arm])
         for done in range(1, (rounds or MIN_ROUNDS) + 1):
             arm.time_steps(steps)
-            if not rounds and done >= 3 and sum(arm.samples_ms) / 500 > arm.method.time_budget_s:
+            spent = sum(arm.samples_ms) / 1000 > arm.budget_s / 2
+            if spent and not rounds and done >= MIN_ROUNDS_OVER_BUDGET:
                 break
         arm.measure_memory()
 
@@ -145,4 +151,4 @@ def _pace(arms: Sequence[Contender]) -> tuple[int, int | None]:
     method = arms[0].method
     if arms[0].is_job:
         return 1, 1 if arms[0].case.model.loader == "command" else method.epochs
-    return steps_per_turn(max(arm.step_ms for arm in arms)), method.repeat
+    return steps_per_block(max(arm.step_ms for arm in arms), MAX_TURN_STEPS), method.repeat

@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from scheduler.worker.timing.blocks import MIN_ROUNDS_OVER_BUDGET
+
 TimeSteps = Callable[[int], list[float]]
 
-TURN_MS = 10
 MAX_TURN_STEPS = 15
 MIN_ROUNDS = 20
-MIN_ROUNDS_OVER_BUDGET = 3
 MAX_ROUNDS = 60
 # About the differences between processes, which no number of turns can average away.
 TARGET_ERROR = 0.005
@@ -41,10 +41,6 @@ class Turns:
 def _level(samples: list[float]) -> float:
     """The lower quartile: a turn begins on the other's caches, and noise only ever adds time."""
     return sorted(samples)[(len(samples) - 1) // 4]
-
-
-def steps_per_turn(step_ms: float) -> int:
-    return max(1, min(MAX_TURN_STEPS, round(TURN_MS / max(step_ms, 1e-6))))
 
 
 def take_turns(

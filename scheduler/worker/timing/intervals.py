@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import quantiles
 
 import numpy as np
 from scipy.special import stdtrit
@@ -10,7 +11,7 @@ CONFIDENCE = 0.95
 _FEWEST_ROUNDS = 3
 _RESAMPLES = 400
 _TREND_PARTS = 5
-_TREND_SIZE = 0.25
+_TOUCHING = 0.02
 
 
 def median_half_width(values: Sequence[float]) -> float | None:
@@ -32,11 +33,20 @@ def around(estimate: float, half_width: float | None) -> tuple[float | None, flo
     return estimate * math.exp(-half_width), estimate * math.exp(half_width)
 
 
-def trends(values: Sequence[float]) -> bool:
-    """Whether the values move one way throughout, and far."""
+def halves_overlap(values: Sequence[float]) -> bool:
+    """Whether the quartile ranges of the earlier and the later values do."""
+    middle = len(values) // 2
+    if middle < 2:
+        return False
+    (low, _, high), (later_low, _, later_high) = map(quantiles, (values[:middle], values[middle:]))
+    return max(low, later_low) <= min(high, later_high) * (1 + _TOUCHING)
+
+
+def trends(values: Sequence[float], size: float) -> bool:
+    """Whether the values move one way throughout, and by more than that share."""
     if len(values) < _TREND_PARTS:
         return False
     levels = np.log([np.median(part) for part in np.array_split(values, _TREND_PARTS)])
     changes = np.diff(levels)
     one_way = (changes > 0).all() or (changes < 0).all()
-    return bool(one_way and abs(changes.sum()) > math.log1p(_TREND_SIZE))
+    return bool(one_way and abs(changes.sum()) > math.log1p(size))

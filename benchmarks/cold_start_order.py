@@ -3,20 +3,20 @@
 Each round is a new run, with a new worker. One model stands first and, under another name, last,
 with two unlike models between. Within a run the two should agree as well as runs do.
 
-    python benchmarks/cold_start_order.py [--rounds 4]
+    python -m benchmarks.cold_start_order [--rounds 4]
 """
 
 import argparse
-import json
 import math
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean, stdev
 
-ROOT = Path(__file__).parent.parent
+from benchmarks.commands import benchfleet, rows_of
+from model_zoo.folders import BUILT_IN_MODELS
+
 ORDER = {
     "1_first": "dlrm_recommender",
     "2_between": "gpt_decoder",
@@ -26,10 +26,9 @@ ORDER = {
 
 
 def one_round(zoo: Path, results: Path) -> tuple[float, float]:
-    flags = ["--scale", "tiny", "--repeat", "3", "--strategy", "contiguous", "--format", "json"]
-    command = [sys.executable, str(ROOT / "run_suite.py"), "--zoo", str(zoo), *flags]
-    done = subprocess.run([*command, "--results", results], capture_output=True, check=True)
-    cold = {r["model"]: r["cold_start_s"] for r in json.loads(done.stdout) if "model" in r}
+    flags = ["--scale", "tiny", "--repeat", 3, "--strategy", "contiguous"]
+    benchfleet("run", "--zoo", zoo, *flags, "--results", results)
+    cold = {row.model: row.cold_start_s for row in rows_of(results)}
     return cold["1_first"], cold["4_last"]
 
 
@@ -41,7 +40,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         zoo = Path(folder, "zoo")
         for name, model in ORDER.items():
-            shutil.copytree(ROOT / "model_zoo/models" / model, zoo / name)
+            shutil.copytree(BUILT_IN_MODELS / model, zoo / name)
         pairs = [one_round(zoo, Path(folder, "results")) for _ in range(rounds)]
 
     for first, last in pairs:

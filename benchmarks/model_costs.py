@@ -1,7 +1,7 @@
 """Measures the built-in models' planner costs. docs/zoo.md explains the two figures.
 
 make zoo
-python benchmarks/model_costs.py results/zoo --write
+python -m benchmarks.model_costs results/zoo --write
 """
 
 import multiprocessing

@@ -1,6 +1,6 @@
 """The longest partition over its lower bound, for each strategy, on upstream's performance CSV.
 
-python benchmarks/partition_balance.py expected_ci_perf_inductor_torchbench.csv
+python -m benchmarks.partition_balance expected_ci_perf_inductor_torchbench.csv
 """
 
 import sys

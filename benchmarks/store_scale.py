@@ -1,6 +1,6 @@
 """Times `summary`, `query` and `gate` on a large store of made-up rows.
 
-    python benchmarks/store_scale.py FOLDER
+    python -m benchmarks.store_scale FOLDER
 
 FOLDER is filled on first use and reused afterwards. Each command is a fresh process, timed from
 start to exit. Exits 1 if a target is missed.

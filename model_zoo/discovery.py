@@ -25,6 +25,7 @@ class Catalogue:
 
     def __init__(self, zoos: Iterable[str], warn: Warn, checkout_skips: bool = True) -> None:
         self._warn, self._checkout_skips = warn, checkout_skips
+        self._unstated = Metadata()
         self._checkouts: dict[Path, Checkout] = {}
         self._jobs = {folder.name: folder for folder in model_folders(BUILT_IN_JOBS)}
         self._folders = {folder.name: folder for folder in model_folders(BUILT_IN_MODELS)}
@@ -60,7 +61,7 @@ class Catalogue:
 
     def _from_folder(self, folder: Path, **place: Any) -> Model:
         """Unusable metadata is recorded, not raised, so that the other models still run."""
-        path, metadata = folder / METADATA_FILE, Metadata()
+        path, metadata = folder / METADATA_FILE, self._unstated
         if path.exists():
             checked = check_file(path, Metadata)
             if checked.value is None:

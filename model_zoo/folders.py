@@ -1,5 +1,6 @@
 """Where models' folders are."""
 
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from schemas.model import Model
@@ -42,3 +43,23 @@ def folder_of(model: Model, zoo: Path | None = None) -> Path:
     if model.shared_folder:
         return root / model.shared_folder
     return root if is_model_folder(root) else root / model.name
+
+
+def files_in(
+    folder: Path, models: Collection[str] | None = None, above: tuple[Path, ...] = ()
+) -> Iterator[Path]:
+    """Of a zoo's models, only `models` if given. Follows links, unless they lead back up."""
+    if folder.resolve() in above:
+        return
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith((".", "__pycache__")):
+            continue
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and not _is_unselected_model(entry, models):
+            yield from files_in(entry, None, (*above, folder.resolve()))
+
+
+def _is_unselected_model(folder: Path, models: Collection[str] | None) -> bool:
+    in_a_zoo = not is_model_folder(folder.parent)
+    return models is not None and in_a_zoo and is_model_folder(folder) and folder.name not in models

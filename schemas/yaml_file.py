@@ -10,15 +10,18 @@ import yaml
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+_USUAL_BYTES = 1 << 14
 
 
 class YamlError(Exception):
     pass
 
 
-class _Loader(yaml.SafeLoader):
-    def __init__(self, stream: bytes) -> None:
-        super().__init__(stream)
+class _Composer(yaml.composer.Composer):
+    """In Python even over libyaml, whose own would overflow the stack on deep nesting."""
+
+    def __init__(self) -> None:
+        yaml.composer.Composer.__init__(self)
         self.depth = 0
         self.repeated_keys: list[str] = []
 
@@ -44,6 +47,16 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+# libyaml parses several times faster, but a PyYAML that was built from source may lack it.
+_Parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(_Composer, _Parser):  # type: ignore[misc]
+    def __init__(self, stream: bytes) -> None:
+        _Parser.__init__(self, stream)
+        _Composer.__init__(self)
+
+
 # YAML 1.1 reads 1e-3 as text, though it is how everyone writes a tolerance.
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float",
@@ -56,7 +69,9 @@ def read_yaml(path: Path) -> tuple[Any, list[str]]:
     """The file's one document (None if it is empty), and a complaint for each repeated key."""
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            # In two parts, since Python allocates all that is asked for.
+            content = file.read(_USUAL_BYTES)
+            content += file.read(MAX_BYTES) if len(content) == _USUAL_BYTES else b""
         if len(content) > MAX_BYTES:
             raise YamlError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
         loader = _Loader(content)
@@ -68,13 +83,18 @@ def read_yaml(path: Path) -> tuple[Any, list[str]]:
     except OSError as error:
         raise YamlError(f"cannot be read: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        cause = ", ".join(filter(None, [error.context, error.problem]))
-        raise YamlError(f"{line}not valid YAML: {cause}") from error
+        raise YamlError(_describe(error)) from error
     except yaml.reader.ReaderError as error:
         raise YamlError(f"not UTF-8 or UTF-16 text, at byte {error.position}") from error
     except ValueError as error:
         raise YamlError(f"not valid YAML: {error}") from error
+
+
+def _describe(error: yaml.MarkedYAMLError) -> str:
+    """A bracket or a quote that is left open is noticed far from where it began."""
+    lines = sorted({mark.line + 1 for mark in (error.context_mark, error.problem_mark) if mark})
+    where = f"line {' to '.join(map(str, lines))}: " if lines else ""
+    return f"{where}not valid YAML: {', '.join(filter(None, [error.context, error.problem]))}"
 
 
 def _check_expanded_size(root: yaml.Node) -> None:

@@ -14,11 +14,11 @@ from scheduler.planning.planner import Planner
 from scheduler.planning.request import Request
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.endings import CaseEnded, InfrastructureFault
-from scheduler.worker import machine
-from scheduler.worker.case_loader import CaseLoader
-from scheduler.worker.errands import errand_process
+from scheduler.worker.cases.loader import CaseLoader
+from scheduler.worker.host import machine
+from scheduler.worker.interpreters.errands import errand_process
+from scheduler.worker.interpreters.runtimes import INDUCTOR_BACKENDS
 from scheduler.worker.messages import Brief, Job, Seat
-from scheduler.worker.runtimes import INDUCTOR_BACKENDS
 from scheduler.worker.worker import Worker
 from schemas.case import Setting
 from schemas.environment import variants_in

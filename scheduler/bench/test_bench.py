@@ -8,8 +8,8 @@ import pytest
 from scheduler.bench.session import Session
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.endings import CaseEnded
-from scheduler.worker import machine
-from scheduler.worker.case_loader import CaseLoader
+from scheduler.worker.cases.loader import CaseLoader
+from scheduler.worker.host import machine
 
 pytestmark = pytest.mark.benchmark(
     warmup=True, warmup_iterations=3, timer=time.perf_counter, group="hub"

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from scheduler.cli.common import Command, format_option, say
-from scheduler.cli.compare_flags import arm_options
-from scheduler.cli.run_flags import with_options
-from scheduler.cli.tables import print_records
+from scheduler.cli.flags.compare import arm_options
+from scheduler.cli.flags.run import with_options
+from scheduler.cli.output.tables import print_records
 from schemas.errors import ExitCode, IncompleteError, UserError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _GIT_FLAGS = ("repo", "build", "work_dir", "step_python", "step_env", "step_args
 @click.option("--work-dir", type=_FOLDER, metavar="DIR", help="Keep the builds here.")
 @click.option("--restart", is_flag=True, help="Forget what this search has found before.")
 @click.option("--results", default="results", metavar="DIR", show_default=True)
-@format_option
+@format_option()
 @click.argument("compare_flags", nargs=-1, type=click.UNPROCESSED, metavar="[COMPARE'S FLAGS]")
 def command(compare_flags: tuple[str, ...], output_format: str, **flags: Any) -> ExitCode:
     """Find the first slow interpreter, or the first slow commit.

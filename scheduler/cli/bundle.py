@@ -37,7 +37,7 @@ def command(
     from model_zoo.metadata_edit import with_input_set
     from scheduler.process.endings import CaseEnded, InfrastructureFault
     from scheduler.store.folder import write_atomically
-    from scheduler.worker.errands import errand_process
+    from scheduler.worker.interpreters.errands import errand_process
 
     if not is_model_folder(model):
         raise UserError(f"{model} is not a model's folder: it has no model.py or {METADATA_FILE}")

@@ -2,19 +2,20 @@
 
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
 
+from scheduler.formats.text.safe_text import without_controls
 from schemas.errors import ExitCode, UserError
 
-format_option = click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["table", "csv", "json", "markdown"]),
-    default="table",
-    help="How to print.",
-)
+
+def format_option(*more: str) -> Callable[[Callable[..., Any]], Any]:
+    formats = click.Choice(["table", "csv", "json", "markdown", *more])
+    return click.option(
+        "--format", "output_format", type=formats, default="table", help="How to print."
+    )
 
 
 class Command(click.Command):
@@ -44,13 +45,8 @@ def _names_a_path(parameter: click.Parameter) -> bool:
     )
 
 
-def printable(text: str) -> str:
-    """Model names and logs must not be able to send commands to a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
-
-
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    print(without_controls(message), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

@@ -1,13 +1,13 @@
 import click
 
 from scheduler.cli.common import Command, format_option
-from scheduler.cli.tables import print_records
+from scheduler.cli.output.tables import print_records
 from schemas.errors import ExitCode
 
 
 @click.command("doctor", cls=Command)
 @click.option("--python", metavar="PATH", help="Examine this interpreter's torch.")
-@format_option
+@format_option()
 def command(python: str | None, output_format: str) -> ExitCode:
     """Say whether this machine is fit to measure on, and what to do if not.
 

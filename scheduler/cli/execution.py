@@ -3,7 +3,7 @@
 import socket
 
 from scheduler.cli.common import say
-from scheduler.cli.progress import ProgressDisplay
+from scheduler.cli.output.progress import ProgressDisplay
 from scheduler.cluster.whereabouts import how_to_fetch
 from scheduler.running.driver import drive
 from scheduler.running.interruption import Interruption
@@ -19,7 +19,7 @@ def execute(source: PlanSource, order: Order, output_format: str) -> ExitCode:
         rows = ledger.close()
         csv_files = ledger.write_output()
 
-    from scheduler.cli.summary_output import print_comparison, print_summary
+    from scheduler.cli.output.summary import print_comparison, print_summary
 
     if ledger.plan.comparison:
         print_comparison(ledger.run, rows, output_format)

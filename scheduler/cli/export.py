@@ -3,7 +3,6 @@ from pathlib import Path
 import click
 
 from scheduler.cli.common import Command, say
-from scheduler.cli.summary import report_completeness
 from schemas.errors import ExitCode, IncompleteError, UserError
 
 
@@ -24,6 +23,7 @@ def command(
 
     Exits 3 if the run is incomplete.
     """
+    from scheduler.cli.output.completeness import report_completeness
     from scheduler.formats.export import export_text, write_file
     from scheduler.store.results import Results
 

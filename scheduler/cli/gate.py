@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from scheduler.analysis.metrics import METRICS
-from scheduler.cli.common import Command, say, warn
+from scheduler.cli.common import Command, format_option, say, warn
 from schemas.errors import ExitCode, UserError, did_you_mean
 from schemas.verdict import VERDICTS
 
@@ -52,13 +52,7 @@ def _words(known: Sequence[str]) -> Callable[..., tuple[str, ...]]:
 @click.option("--waivers", type=Path, metavar="FILE.yaml", help="Cases to skip, and flaky ones.")
 @click.option("--update", is_flag=True, help="Make the actual figures the baseline.")
 @click.option("--junit", type=Path, metavar="FILE.xml", help="Write JUnit XML as well.")
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["table", "csv", "json", "markdown", "junit"]),
-    default="table",
-    help="How to print.",
-)
+@format_option("junit")
 def command(
     actual: str,
     expected: str,
@@ -81,8 +75,8 @@ def command(
     from scheduler.analysis.gate.gate import Rules, gate, read_waivers
     from scheduler.analysis.gate.sides import Side, open_side
     from scheduler.analysis.gate.update import update as update_baseline
-    from scheduler.cli import gate_output
-    from scheduler.formats.text_file import TextFile
+    from scheduler.cli.output import gate as gate_output
+    from scheduler.formats.text.text_file import TextFile
     from schemas.waivers import Waivers
 
     rules = Rules(

@@ -4,7 +4,7 @@ import click
 
 from scheduler.analysis.metrics import METRICS
 from scheduler.cli.common import Command, format_option, warn
-from scheduler.cli.tables import print_records
+from scheduler.cli.output.tables import filled_columns, print_records
 from schemas.errors import IncompleteError, UserError, did_you_mean
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _SPARK_RUNS = 30
     metavar="FRACTION",
     help="Ignore smaller shifts.  [default: 0.03]",
 )
-@format_option
+@format_option()
 def command(
     results: str,
     models: tuple[str, ...],
@@ -67,7 +67,7 @@ def command(
         lines = [line | {"lately": _spark(t)} for line, t in zip(overview, trends, strict=True)]
         print_records(lines, output_format)
     if shifts:
-        columns = [k for k in shifts[0] if k != "metric" and any(s[k] is not None for s in shifts)]
+        columns = [name for name in filled_columns(shifts) if name != "metric"]
         print_records(_in_percent(shifts), output_format, columns, f"Shifts in {history.column}")
     elif all(len(trend.series.points) < FEWEST_RUNS for trend in trends):
         print(f"Too few runs to tell a shift: it takes {FEWEST_RUNS}.")

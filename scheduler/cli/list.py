@@ -1,14 +1,14 @@
 import click
 
 from scheduler.cli.common import Command, format_option, warn
-from scheduler.cli.tables import print_records
+from scheduler.cli.output.tables import print_records
 
 
 @click.command("list", cls=Command)
 @click.option("--zoo", "zoos", multiple=True, metavar="DIR", help="Also list this folder's models.")
 @click.option("--suite", metavar="NAME|FILE", help="List only this suite's models.")
 @click.option("--suites", "list_suites", is_flag=True, help="List the built-in suites instead.")
-@format_option
+@format_option()
 def command(
     zoos: tuple[str, ...], suite: str | None, list_suites: bool, output_format: str
 ) -> None:

@@ -1,7 +1,6 @@
 import click
 
 from scheduler.cli.common import Command, say, warn
-from scheduler.cli.summary import report_completeness
 from schemas.errors import ExitCode, IncompleteError
 
 
@@ -14,6 +13,7 @@ def command(folders: tuple[str, ...], results: str, run_id: str | None) -> ExitC
 
     Safe to repeat. Refuses plans that differ, and exits 3 naming whatever is missing.
     """
+    from scheduler.cli.output.completeness import report_completeness
     from scheduler.store.merge import merge
     from scheduler.store.results import Results
 

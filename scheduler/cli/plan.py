@@ -4,25 +4,19 @@ from typing import Any
 
 import click
 
-from scheduler.cli.common import Command, say
-from scheduler.cli.run_flags import run_flags
-from scheduler.cli.tables import print_records
+from scheduler.cli.common import Command, format_option, say
+from scheduler.cli.flags.run import run_flags
+from scheduler.cli.output.tables import print_records
 from schemas.errors import UserError
 
 
 @click.command("plan", cls=Command)
 @run_flags
 @click.option("--save", metavar="FILE", help="Write a plan file, for shards to `run --plan`.")
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["table", "csv", "json", "markdown", "github-matrix"]),
-    default="table",
-    help="How to print.",
-)
+@format_option("github-matrix")
 def command(output_format: str, save: str | None, **flags: Any) -> None:
     """Show how `run` would split the work; run nothing."""
-    from scheduler.cli.run_request import plan_source
+    from scheduler.cli.flags.run_request import plan_source
 
     plan = plan_source(flags).plan(default_partitions=1)
     if save:

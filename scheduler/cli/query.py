@@ -1,14 +1,14 @@
 import click
 
 from scheduler.cli.common import Command, format_option
-from scheduler.cli.tables import print_records
+from scheduler.cli.output.tables import print_records
 from schemas.errors import UserError
 
 
 @click.command("query", cls=Command)
 @click.argument("results")
 @click.argument("sql")
-@format_option
+@format_option()
 def command(results: str, sql: str, output_format: str) -> None:
     """Run read-only DuckDB SQL on stored results.
 

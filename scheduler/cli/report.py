@@ -3,7 +3,6 @@ from pathlib import Path
 import click
 
 from scheduler.cli.common import Command
-from scheduler.cli.summary import report_completeness
 from schemas.errors import ExitCode, UserError
 
 
@@ -21,7 +20,8 @@ def command(results: str, run_id: str | None, baseline: str | None, output: Path
     from scheduler.analysis.gate.sides import Side, StoredRun, open_side
     from scheduler.analysis.report.content import content
     from scheduler.analysis.report.page import charting_library, render
-    from scheduler.formats.text_file import TextFile
+    from scheduler.cli.output.completeness import report_completeness
+    from scheduler.formats.text.text_file import TextFile
     from scheduler.store.results import Results
 
     if output.is_dir():

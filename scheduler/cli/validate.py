@@ -2,14 +2,15 @@ from pathlib import Path
 
 import click
 
-from scheduler.cli.common import Command, format_option, printable, say
-from scheduler.cli.tables import print_records
+from scheduler.cli.common import Command, format_option, say
+from scheduler.cli.output.tables import print_records
+from scheduler.formats.text.safe_text import without_controls
 from schemas.errors import ExitCode, UserError
 
 
 @click.command("validate", cls=Command)
 @click.argument("paths", nargs=-1, metavar="[DIR|FILE]...", type=click.Path(True, path_type=Path))
-@format_option
+@format_option()
 def command(paths: tuple[Path, ...], output_format: str) -> ExitCode:
     """Check metadata and suite files.
 
@@ -36,7 +37,7 @@ def command(paths: tuple[Path, ...], output_format: str) -> ExitCode:
 
     if output_format == "table":
         for problem in problems:
-            print(printable(str(problem)))
+            print(without_controls(str(problem)))
     else:
         records = [{"file": p.file, "key": p.key, "problem": p.message} for p in problems]
         print_records(records, output_format, columns=["file", "key", "problem"])

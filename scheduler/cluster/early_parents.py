@@ -11,9 +11,9 @@ from scheduler.cluster.seating import Demand, Node, seat_workers
 from scheduler.process.handover import Offer
 from scheduler.process.interpreter import Interpreter, Launch
 from scheduler.process.scratch import Scratch
-from scheduler.worker import locks, machine
+from scheduler.worker.host import locks, machine
+from scheduler.worker.interpreters.runtimes import Runtimes
 from scheduler.worker.messages import Brief, HeadStart
-from scheduler.worker.runtimes import Runtimes
 
 
 class EarlyParents:

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from scheduler.worker import locks
+from scheduler.worker.host import locks
 from schemas.errors import UserError
 
 

@@ -9,7 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from scheduler.cluster.connection import Connection
 from scheduler.cluster.seating import Demand, Node
-from scheduler.worker import machine
+from scheduler.worker.host import machine
 
 _SURVEY_TIMEOUT_S = 120
 _CARD_PREFIX = "accelerator_type:"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from scheduler.worker.machine import Topology
+from scheduler.worker.host.machine import Topology
 from scheduler.worker.messages import Seat
 from schemas.device import names_card
 from schemas.errors import UserError

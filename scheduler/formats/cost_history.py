@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from scheduler.formats.csv_table import read_records
 from scheduler.formats.file_names import setting_in
+from scheduler.formats.text.csv_table import read_records
 from scheduler.planning.costs import SETTING_FIELDS, Observation
 from scheduler.store.results import Results
 from schemas.case import Case

@@ -7,12 +7,14 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from scheduler.formats import foreign, upstream_lines, upstream_records
-from scheduler.formats.csv_table import Record, column_name
+from scheduler.formats import foreign
 from scheduler.formats.file_names import iso_date, setting_in, variant_of
 from scheduler.formats.foreign import Cases, Columns, Foreign, Revision
-from scheduler.formats.json_file import cell, member
-from scheduler.formats.text_file import TextFile
+from scheduler.formats.text.csv_table import Record, column_name
+from scheduler.formats.text.json_file import cell, member
+from scheduler.formats.text.text_file import TextFile
+from scheduler.formats.upstream import lines as upstream_lines
+from scheduler.formats.upstream import records as upstream_records
 from schemas.errors import UserError
 from schemas.row import Row
 

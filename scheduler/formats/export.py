@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from scheduler.formats import dashboard, junit
-from scheduler.formats.text_file import TextFile
-from scheduler.formats.upstream_csv import csv_texts, write_csv, write_empty_csv
+from scheduler.formats.text.text_file import TextFile
+from scheduler.formats.upstream.writing import csv_texts, write_csv, write_empty_csv
 from schemas.base import Kind
 from schemas.errors import UserError
 from schemas.row import Row

@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from scheduler.formats.csv_table import Record
-from scheduler.formats.safe_text import without_controls
-from scheduler.formats.text_file import MAX_CASES
+from scheduler.formats.text.csv_table import Record
+from scheduler.formats.text.safe_text import without_controls
+from scheduler.formats.text.text_file import MAX_CASES
 from schemas.base import digest
 from schemas.row import Row
 

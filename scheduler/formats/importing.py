@@ -11,8 +11,8 @@ from pathlib import Path
 from scheduler.formats.any_file import read_any
 from scheduler.formats.file_names import date_in
 from scheduler.formats.foreign import Columns
-from scheduler.formats.json_file import cell
-from scheduler.formats.text_file import decode, read_bytes
+from scheduler.formats.text.json_file import cell
+from scheduler.formats.text.text_file import decode, read_bytes
 from scheduler.store.imported import ORIGIN, ImportedRun
 from scheduler.store.results import Results
 from scheduler.store.run import PLAN

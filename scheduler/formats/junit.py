@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from scheduler.formats.safe_text import without_controls
+from scheduler.formats.text.safe_text import without_controls
 from schemas.row import Row
 from schemas.setting_label import setting_label
 

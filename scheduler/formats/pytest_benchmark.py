@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from scheduler.formats import foreign
-from scheduler.formats.csv_table import Record
 from scheduler.formats.file_names import iso_date
 from scheduler.formats.foreign import Cases, Columns, Foreign, Revision
-from scheduler.formats.json_file import cell, member
-from scheduler.formats.text_file import TextFile
+from scheduler.formats.text.csv_table import Record
+from scheduler.formats.text.json_file import cell, member
+from scheduler.formats.text.text_file import TextFile
 from schemas.errors import UserError
 from schemas.row import Row
 

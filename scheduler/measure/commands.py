@@ -1,6 +1,5 @@
 """The commands that a case process takes. Each public method is one, and returns its reply."""
 
-import importlib.util
 import operator
 import os
 import time
@@ -10,11 +9,10 @@ from typing import Any
 import torch
 
 from . import accuracy, backends, capture_checks, compile_counters, devices, input_sets
-from .input_sets import bundle, sources
+from .errands import Errands
 from .model_code import ModelCode
 from .spec import Spec
 from .subject import Subject, has_batch_size
-from .tensors import tensors_in
 from .timing import calls_per_loop, time_loops, time_steps
 from .wire import Reply, Verdict
 from .workloads import Side, Workload, workload_for
@@ -22,26 +20,11 @@ from .workloads.invocation import Invocation
 from .workloads.job import Job
 
 
-class Commands:
+class Commands(Errands):
     def __init__(self) -> None:
+        super().__init__()
         self._workload: Workload
         self._calls = 0
-        self._stored: dict[str, Any] = {}
-
-    def probe(self, device: str | None) -> Reply:
-        """Uses the device (by default the accelerator, else the CPU), and describes it."""
-        chosen = devices.open_device(device or devices.default_type())
-        torch.ones(1, device=chosen.type).add(1).item()
-        return {"type": chosen.type, **chosen.facts()}
-
-    def inventory(self) -> Reply:
-        return {"accelerators": devices.inventory()}
-
-    def backends(self) -> Reply:
-        return {"names": backends.known_names()}
-
-    def missing_packages(self, names: list[str]) -> Reply:
-        return {"names": [name for name in names if not importlib.util.find_spec(name)]}
 
     def describe(
         self,
@@ -164,23 +147,6 @@ class Commands:
             return {"value": operator.attrgetter(attribute)(self.subject.module)}
         except AttributeError as error:
             raise Verdict(str(error)) from error
-
-    def store(self, name: str, value: Any) -> Reply:
-        """With `fetch`, it shows what a command costs."""
-        self._stored[name] = value
-        return {}
-
-    def fetch(self, name: str) -> Reply:
-        return {"value": self._stored[name]}
-
-    def ping(self) -> Reply:
-        return {}
-
-    def bundle(self, files: list[str], index: int, output: str, check_size: bool) -> Reply:
-        bundle.write(sources.gather(files, index), output, check_size)
-        inputs = bundle.read(output)
-        shapes = [list(tensor.shape) for tensor in tensors_in(inputs)]
-        return {"batch_size": input_sets.batch_size_of(inputs), "shapes": shapes}
 
     def _configure(self, fields: dict[str, Any]) -> Spec:
         self._spec = Spec(**fields)

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from . import loaders
-from .spec import Spec
+from .spec import BATCH_SIZE_RULES, Spec
 from .wire import Verdict
 
-_RULES = ("DEFAULT_TRAIN_BSIZE", "DEFAULT_EVAL_BSIZE", "ALLOW_CUSTOMIZE_BSIZE")
 # The fields of a spec that a hook gets by naming them.
 _OFFERED = (
     *("scale", "input_set", "params", "pretrained", "detections"),
@@ -31,7 +30,8 @@ class ModelCode:
         self._hooks = loaders.load(loader, folder, builder, params or {})
 
     def batch_size_rules(self) -> dict[str, Any]:
-        return {name: getattr(self._hooks, name) for name in _RULES if hasattr(self._hooks, name)}
+        hooks = self._hooks
+        return {name: getattr(hooks, name) for name in BATCH_SIZE_RULES if hasattr(hooks, name)}
 
     def takes(self, hook: str, argument: str) -> bool:
         return argument in _parameters(getattr(self._hooks, hook, None))

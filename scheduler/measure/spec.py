@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+# What a model may declare in its code, for the worker to decide the batch size by.
+BATCH_SIZE_RULES = ("DEFAULT_TRAIN_BSIZE", "DEFAULT_EVAL_BSIZE", "ALLOW_CUSTOMIZE_BSIZE")
+
 
 @dataclass(frozen=True)
 class Spec:

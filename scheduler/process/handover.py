@@ -22,12 +22,14 @@ class Offer:
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(address))
         self._listener.listen()
+        self._open = True
         self._server = threading.Thread(target=self._serve, daemon=True)
         self._server.start()
 
     def close(self) -> None:
         """Ends those that nobody took."""
-        # A caller that says nothing stops the server.
+        self._open = False
+        # Wakes the server.
         with suppress(OSError), socket.socket(socket.AF_UNIX) as caller:
             caller.connect(str(self._address))
         self._server.join(_TIMEOUT_S)
@@ -36,11 +38,9 @@ class Offer:
             parent.close()
 
     def _serve(self) -> None:
-        while True:
-            with self._listener.accept()[0] as caller, suppress(OSError):
-                if not (key := caller.recv(_KEY_LENGTH)):
-                    return
-                self._hand_over(key, caller)
+        while self._open:
+            with suppress(OSError), self._listener.accept()[0] as caller:
+                self._hand_over(caller.recv(_KEY_LENGTH), caller)
 
     def _hand_over(self, key: bytes, caller: socket.socket) -> None:
         if parent := next((p for p in self._parents if _key(p.launch) == key), None):

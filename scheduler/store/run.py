@@ -7,7 +7,6 @@ Names that start with `_` are invisible to pyarrow and pandas, and only final ro
 import json
 import re
 import secrets
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
@@ -16,7 +15,6 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from scheduler.store import parquet, row_files
-from scheduler.store.compaction import compact
 from scheduler.store.folder import Folder
 from scheduler.store.plan_file import decode_plan, encode_plan
 from scheduler.store.row_files import superseded_name
@@ -74,12 +72,6 @@ class Run:
         except (ValueError, KeyError, TypeError):
             return len(self.plan.cases)
 
-    def row_files(self) -> list[str]:
-        return row_files.final_names(self.folder)
-
-    def superseded_files(self) -> list[str]:
-        return row_files.superseded_names(self.folder)
-
     def table(self, columns: Sequence[str] = ()) -> pa.Table:
         """Each case's last attempt: all columns, or just these."""
         wanted = columns and [*dict.fromkeys([*columns, *row_files.IDENTITY])]
@@ -134,10 +126,3 @@ class Run:
         name = f"{stem}.parquet"
         self.folder.write(name if final else superseded_name(name), parquet.encode(to_table([row])))
         return row
-
-    def set_aside_superseded(self, case_ids: Iterable[str]) -> None:
-        """Moves the earlier rows of these cases out of a plain reader's way."""
-        files = row_files.read_final(self.folder, ["case_id"])
-        counts = Counter(case for table in files.values() for case in table["case_id"].to_pylist())
-        if any(counts[case_id] > 1 for case_id in case_ids):
-            compact(self.folder)

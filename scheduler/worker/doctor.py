@@ -9,8 +9,8 @@ from typing import Any, Literal
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.channel import Message
 from scheduler.process.endings import CaseEnded, InfrastructureFault
-from scheduler.worker import machine
-from scheduler.worker.errands import errand_process
+from scheduler.worker.host import machine
+from scheduler.worker.interpreters.errands import errand_process
 from scheduler.worker.noise import measure_noise
 
 _QUIET_NOISE = 0.02

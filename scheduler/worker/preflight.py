@@ -7,12 +7,12 @@ from pathlib import Path
 from scheduler.process.case_process import Watch
 from scheduler.process.channel import Message
 from scheduler.process.endings import CaseEnded
-from scheduler.worker import gpu_monitor, machine
-from scheduler.worker.case_loader import describe
+from scheduler.worker.cases.loader import describe
+from scheduler.worker.host import gpu_monitor, machine
+from scheduler.worker.interpreters.parents import Parents
+from scheduler.worker.interpreters.runtimes import INDUCTOR_BACKENDS, Runtime
 from scheduler.worker.messages import DEFAULT_TIMEOUT_S, Brief, Seat
 from scheduler.worker.noise import measure_noise
-from scheduler.worker.parents import Parents
-from scheduler.worker.runtimes import INDUCTOR_BACKENDS, Runtime
 from schemas.base import DeviceType
 from schemas.case import Setting
 from schemas.errors import UserError, did_you_mean

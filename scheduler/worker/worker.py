@@ -9,17 +9,18 @@ from typing import Any
 
 from model_zoo.folders import folder_of
 from scheduler.process.endings import CaseEnded, InfrastructureFault
-from scheduler.worker import locks, machine, zoo_transfer
-from scheduler.worker.attempt import Attempt
-from scheduler.worker.case_loader import CaseLoader
-from scheduler.worker.case_run import run_case
+from scheduler.worker import zoo_transfer
+from scheduler.worker.cases.attempt import Attempt
+from scheduler.worker.cases.loader import CaseLoader
+from scheduler.worker.cases.phases import run_case
 from scheduler.worker.comparing.comparison import compare_case
-from scheduler.worker.environment import visible_gpu
+from scheduler.worker.host import locks, machine
+from scheduler.worker.interpreters.environment import visible_gpu
+from scheduler.worker.interpreters.parents import Parents
+from scheduler.worker.interpreters.runtimes import Runtimes
 from scheduler.worker.messages import Brief, Introduction, Job, Outcome, Seat, Update
 from scheduler.worker.outbox import Outbox
-from scheduler.worker.parents import Parents
 from scheduler.worker.preflight import Preflight
-from scheduler.worker.runtimes import Runtimes
 from schemas.case import Setting
 from schemas.device import Device
 from schemas.errors import UserError

@@ -21,6 +21,7 @@ print("PLACE", json.dumps({
     "cores": sorted(os.sched_getaffinity(0)), "threads": torch.get_num_threads(),
     "nice": os.nice(0), "blocked": list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
     "environment": dict(os.environ), "file": __file__,
+    "parent_began_in": os.readlink(f"/proc/{os.getppid()}/cwd"),
 }))
 """
 
@@ -72,6 +73,7 @@ def test_embedded_ray_runs_four_partitions_on_two_pinned_workers_and_stays_on_lo
         assert place["environment"]["HOME"] == os.environ["HOME"]
         assert not [name for name in place["environment"] if name.startswith("RAY_")]
         assert row["machine_noise"] > 0
+        assert "toolchain" in place["parent_began_in"], "it was not started before Ray"
 
     addresses = set(re.findall(r'inet_(?:addr|pton)\((?:AF_INET6, )?"([^"]+)"', trace.read_text()))
     assert "127.0.0.1" in addresses

@@ -6,7 +6,7 @@ import pytest
 from scheduler.cluster import local_gpus
 from scheduler.cluster.local_gpus import GpuRequest, choose_gpus
 from scheduler.cluster.seating import Demand, Node, seat_workers
-from scheduler.worker import locks
+from scheduler.worker.host import locks
 from schemas.errors import UserError
 
 

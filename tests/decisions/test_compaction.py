@@ -11,7 +11,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
-from scheduler.store import sql
+from scheduler.store import row_files, sql
 from scheduler.store.compaction import compact
 from scheduler.store.folder import Folder
 from scheduler.store.merge import merge
@@ -72,7 +72,10 @@ def test_compaction_leaves_one_file_and_changes_nothing_that_we_see():
     run = retried_run("results")
     before = what_we_see("results")
     compact(run.folder)
-    assert (len(run.row_files()), len(run.superseded_files())) == (1, 1)
+    assert (
+        len(row_files.final_names(run.folder)),
+        len(row_files.superseded_names(run.folder)),
+    ) == (1, 1)
     assert what_we_see("results") == before
     assert [run.log(row) for row in before[0]] == ["kept", "", ""]
     assert_plain_readers_see("results", MODELS)
@@ -113,7 +116,7 @@ def test_a_reader_survives_a_compaction_between_its_steps(monkeypatch, read, lis
 
     monkeypatch.setattr(Folder, "files", then_compact)
     assert len(read()) == 3
-    assert len(run.row_files()) == 1
+    assert len(row_files.final_names(run.folder)) == 1
 
 
 def test_writers_that_compact_at_once_lose_nothing():
@@ -139,7 +142,7 @@ def test_a_compacted_run_names_what_is_missing_and_can_be_resumed():
     for case in plan.cases[1:]:
         run.add(make_row(run, case, attempt=2))
     assert cli("summary", "results").exit_code == 0
-    run.set_aside_superseded([plan.cases[2].case_id])
+    compact(run.folder)
     assert_plain_readers_see("results", MODELS)
     assert len(run.attempts()) == 4
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from scheduler.formats.upstream_csv import write_csv
+from scheduler.formats.upstream.writing import write_csv
 from schemas.case import Setting
 from schemas.errors import UserError
 from tests.decisions.support import failure, gate, night, operators, write

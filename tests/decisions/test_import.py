@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from scheduler.formats import text_file
 from scheduler.formats.cost_history import read_history
 from scheduler.formats.file_names import date_in, setting_in
+from scheduler.formats.text import text_file
 from tests.decisions import support
 from tests.decisions.support import PERFORMANCE, RELEASE, dashboard_record, json_lines, write
 from tests.support.commands import cli, query

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from scheduler.formats import csv_table, foreign, text_file
+from scheduler.formats import foreign
+from scheduler.formats.text import csv_table, text_file
 from schemas.case import Setting
 from tests.decisions.support import PERFORMANCE, gate, night, operators, write
 from tests.support.commands import ROOT, cli

@@ -140,7 +140,7 @@ def test_a_batch_that_does_not_fit_is_oom(case_process, tmp_path):
 @pytest.mark.skipif(not ON_CARD, reason="NVML needs the card itself")
 def test_nvml_finds_the_card_that_torch_names(case_process):
     pytest.importorskip("pynvml")
-    from scheduler.worker.gpu_monitor import GpuMonitor
+    from scheduler.worker.host.gpu_monitor import GpuMonitor
 
     with case_process() as call:
         monitor = GpuMonitor(call("probe", device="cuda")["uuid"])

@@ -10,7 +10,7 @@ from scheduler.measure.devices.mps import Mps
 from scheduler.measure.spec import Spec
 from scheduler.measure.timing import time_steps
 from scheduler.worker import worker
-from scheduler.worker.gpu_monitor import GpuMonitor, Unavailable
+from scheduler.worker.host.gpu_monitor import GpuMonitor, Unavailable
 
 
 class FakeCard:

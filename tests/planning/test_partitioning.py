@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scheduler.formats.csv_table import read_records
+from scheduler.formats.text.csv_table import read_records
 from scheduler.planning.partitioning import balanced, contiguous
 from tests.support.commands import cli
 

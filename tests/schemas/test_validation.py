@@ -61,7 +61,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("not_implemented: [{test: trian}]", "not_implemented[0].test: should be 'train'"),
         ("eval_nograd: true\n\neval_nograd: false", "duplicate key 'eval_nograd' (lines 1 and 3)"),
         ("- a list", "should be a mapping"),
-        ("a: [unclosed", "line 1: not valid YAML"),
+        ("a: [unclosed", "line 1 to 2: not valid YAML"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         (b"a: \xff\xfe\xfd", "not UTF-8"),
         ("params: " + "[" * 5000, "nested more than 32 levels"),

@@ -7,6 +7,7 @@ import pandas
 import pyarrow.dataset
 import pytest
 
+from scheduler.store.compaction import compact
 from scheduler.store.results import Results
 from schemas.arrow import ROW_SCHEMA
 from schemas.errors import IncompleteError
@@ -23,7 +24,7 @@ def test_plain_readers_see_one_row_for_each_case_and_nothing_else(tmp_path):
     case = PLAN.cases[0]
     run.add(make_row(run, case, attempt=2, **failed), log="a log", final=False)
     run.add(make_row(run, case, attempt=3, speedup=2.0), log="a log", trace=b"a trace")
-    run.set_aside_superseded([case.case_id])
+    compact(run.folder)
     (tmp_path / run.run_id / ".half-written.partial").write_bytes(b"PAR1")
 
     table = pyarrow.dataset.dataset(tmp_path).to_table().sort_by("model")

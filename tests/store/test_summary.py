@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from scheduler.formats.upstream_csv import write_csv
+from scheduler.formats.upstream.writing import write_csv
 from schemas.case import Setting
 from tests.support.commands import cli
 from tests.support.stores import make_plan, store_run

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from model_zoo.discovery import Catalogue
-from scheduler.worker import machine
+from scheduler.worker.host import machine
 from scheduler.worker.messages import Brief, Job, Seat
 from scheduler.worker.worker import Worker
 from schemas.case import Case, Setting

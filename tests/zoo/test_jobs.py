@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from model_zoo.suites import command_models
-from scheduler.worker.gpu_monitor import GpuMonitor
+from scheduler.worker.cases.whole_job import measure_job
+from scheduler.worker.host.gpu_monitor import GpuMonitor
 from scheduler.worker.messages import Job
-from scheduler.worker.whole_job import measure_job
 from schemas.case import Case, Setting
 from schemas.suite import Suite
 from tests.support.commands import planned_cases

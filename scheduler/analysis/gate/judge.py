@@ -11,7 +11,7 @@ from scheduler.analysis.gate.entry import Entry
 from scheduler.analysis.gate.pairing import mismatches
 from scheduler.analysis.metrics import METRICS, Metric
 from scheduler.formats.foreign import TARGET
-from scheduler.formats.status_words import word_for
+from scheduler.formats.upstream.status_words import word_for
 from schemas.row import FAILURES
 from schemas.verdict import VERDICTS, Verdict
 

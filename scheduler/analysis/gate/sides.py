@@ -10,7 +10,7 @@ from scheduler.analysis.gate.entry import Entry
 from scheduler.formats.any_file import read_any
 from scheduler.formats.foreign import Cases, Foreign
 from scheduler.formats.importing import to_row
-from scheduler.formats.text_file import read_text
+from scheduler.formats.text.text_file import read_text
 from scheduler.store.imported import ImportedRun
 from scheduler.store.results import Results
 from scheduler.store.run import Run

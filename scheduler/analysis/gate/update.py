@@ -8,7 +8,7 @@ from scheduler.analysis.gate.pairing import same_setting, setting_of
 from scheduler.analysis.gate.sides import AnyRun, FileRun, Side, StoredRun
 from scheduler.formats.export import export_text, format_of
 from scheduler.formats.foreign import Revision
-from scheduler.formats.text_file import TextFile
+from scheduler.formats.text.text_file import TextFile
 from scheduler.store.imported import ImportedRun
 from scheduler.store.results import Results
 from schemas.errors import IncompleteError, UserError

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..spec import BATCH_SIZE_RULES
 from ..wire import Skip, Verdict
 from .python_file import search_first
 
@@ -25,7 +26,7 @@ class TorchBenchModel:
         self._class = module.Model
         if not hasattr(self._class, "name"):
             self._class.name = folder.name
-        for rule in ("DEFAULT_TRAIN_BSIZE", "DEFAULT_EVAL_BSIZE", "ALLOW_CUSTOMIZE_BSIZE"):
+        for rule in BATCH_SIZE_RULES:
             setattr(self, rule, getattr(self._class, rule, None))
 
     def build(self, batch_size: int, mode: str, device: str) -> Any:

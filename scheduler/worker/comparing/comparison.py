@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from scheduler.worker.attempt import Attempt
-from scheduler.worker.case_loader import CaseLoader
+from scheduler.worker.cases.attempt import Attempt
+from scheduler.worker.cases.loader import CaseLoader
 from scheduler.worker.comparing import pair
 from scheduler.worker.comparing.evidence import Evidence
 from scheduler.worker.comparing.pair import ArmEnded, Contender

@@ -9,7 +9,7 @@ from typing import Any
 
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.endings import CaseEnded
-from scheduler.worker.case_loader import CaseLoader
+from scheduler.worker.cases.loader import CaseLoader
 from scheduler.worker.comparing.turns import MAX_TURN_STEPS, MIN_ROUNDS, take_turns
 from scheduler.worker.timing.blocks import MIN_ROUNDS_OVER_BUDGET, Block, Side, steps_per_block
 from scheduler.worker.timing.warm_up import warm_up

@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from rich.text import Text
 
-from scheduler.cli.common import printable
+from scheduler.formats.text.safe_text import without_controls
 from schemas.row import Row
 
 _WORKERS_SHOWN = 16
@@ -43,7 +43,7 @@ class ProgressDisplay:
     def say(self, message: str) -> None:
         # A closed pipe or terminal must not cost the rows that are still to come.
         with suppress(OSError):
-            print(printable(message), file=sys.stderr, flush=True)
+            print(without_controls(message), file=sys.stderr, flush=True)
 
     def warn(self, message: str) -> None:
         if message not in self._warned:
@@ -81,4 +81,6 @@ class ProgressDisplay:
 
     def _render(self) -> Group:
         shown = sorted(self._activities.copy().items())[:_WORKERS_SHOWN]
-        return Group(self._bar, *(Text(printable(f"  {w}  {doing}"), "dim") for w, doing in shown))
+        return Group(
+            self._bar, *(Text(without_controls(f"  {w}  {doing}"), "dim") for w, doing in shown)
+        )

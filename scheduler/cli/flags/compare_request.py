@@ -6,8 +6,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from scheduler.cli.run_flags import run_flags
-from scheduler.cli.run_request import Flags, grid_from
+from scheduler.cli.flags.run import run_flags
+from scheduler.cli.flags.run_request import Flags, grid_from
 from scheduler.planning.request import ComparisonRequest
 from schemas.comparison import Arm, Rules
 from schemas.errors import UserError

@@ -9,8 +9,8 @@ import numpy as np
 
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.endings import CaseEnded
-from scheduler.worker.attempt import Attempt
-from scheduler.worker.gpu_monitor import GpuMonitor
+from scheduler.worker.cases.attempt import Attempt
+from scheduler.worker.host.gpu_monitor import GpuMonitor
 from scheduler.worker.timing import intervals
 from scheduler.worker.timing.blocks import SIDES, Block, Side
 from scheduler.worker.timing.rounds import Recompiled, Timing, time_in_turns

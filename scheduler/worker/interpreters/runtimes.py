@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scheduler.process.interpreter import Launch
-from scheduler.worker.environment import NO_GPU, case_environment, visibility_in
+from scheduler.worker.interpreters.environment import NO_GPU, case_environment, visibility_in
 from scheduler.worker.messages import Brief, Seat
 from schemas.case import Setting
 from schemas.errors import UserError

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from model_zoo.extras import how_to_install
+from model_zoo.source import source_digest
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.endings import CaseEnded
-from scheduler.worker import zoo_transfer
-from scheduler.worker.attempt import Attempt
-from scheduler.worker.environment import allocator_in_effect
+from scheduler.worker.cases.attempt import Attempt
+from scheduler.worker.interpreters.environment import allocator_in_effect
+from scheduler.worker.interpreters.parents import Parents
+from scheduler.worker.interpreters.runtimes import Runtime
 from scheduler.worker.messages import Brief
-from scheduler.worker.parents import Parents
-from scheduler.worker.runtimes import Runtime
 from schemas.batch_size import Refused, resolve_batch_size
 from schemas.case import Setting
 from schemas.device import Device
@@ -78,7 +78,7 @@ class CaseLoader:
         if self.model.problem:
             raise CaseEnded("failed", f"unusable metadata: {self.model.problem}")
         try:
-            source = zoo_transfer.source_digest(self.model, self.folder)
+            source = source_digest(self.model, self.folder)
         except OSError as error:
             raise CaseEnded("failed", f"the model's folder cannot be read: {error}") from error
         self.attempt.columns["model_source"] = source

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, TypeVar
 
-from scheduler.formats.text_file import TextFile
+from scheduler.formats.text.text_file import TextFile
 from schemas.errors import UserError
 
 T = TypeVar("T")

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from scheduler.process.case_process import CaseProcess
 from scheduler.process.endings import CaseEnded
-from scheduler.worker.case_loader import CaseLoader
-from scheduler.worker.gpu_monitor import GpuMonitor
-from scheduler.worker.performance import Performance
-from scheduler.worker.whole_job import measure_job
+from scheduler.worker.cases.loader import CaseLoader
+from scheduler.worker.cases.performance import Performance
+from scheduler.worker.cases.whole_job import measure_job
+from scheduler.worker.host.gpu_monitor import GpuMonitor
 
 
 def run_case(case: CaseLoader, monitor: GpuMonitor | None) -> None:

@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from scheduler.cli.common import printable
-from scheduler.formats.safe_text import as_cell
+from scheduler.formats.text.safe_text import as_cell, without_controls
 
 Records = Sequence[Mapping[str, Any]]
 
@@ -34,6 +33,11 @@ def print_records(
         _print_markdown(records, columns, title)
     else:
         _print_table(records, columns, title)
+
+
+def filled_columns(records: Records) -> list[str]:
+    keys = records[0] if records else ()
+    return [key for key in keys if any(record[key] is not None for record in records)]
 
 
 def _plain(value: Any) -> Any:
@@ -60,12 +64,12 @@ def _cell(value: Any) -> str:
         return f"{value:.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
     if isinstance(value, list | tuple):
         return ", ".join(map(_cell, value))
-    return printable(str(value))
+    return without_controls(str(value))
 
 
 def markdown_text(text: str) -> str:
-    escaped = _MARKUP.sub(lambda found: "".join(f"\\{c}" for c in found[0]), printable(text))
-    return escaped.replace("<", "&lt;").replace("\n", "<br>")
+    escaped = _MARKUP.sub(lambda found: "".join(f"\\{c}" for c in found[0]), text)
+    return without_controls(escaped).replace("<", "&lt;").replace("\n", "<br>")
 
 
 def _print_markdown(records: Records, columns: Sequence[str], title: str | None) -> None:
@@ -85,11 +89,11 @@ def _print_table(records: Records, columns: Sequence[str], title: str | None) ->
         any(isinstance(record.get(name), int | float | Decimal) for record in records)
         for name in columns
     ]
-    lines = [[printable(name) for name in columns]]
+    lines = [[without_controls(name) for name in columns]]
     lines += [[_cell(record.get(name)) for name in columns] for record in records]
     # A log has no width to fit, and wrapped cells would defeat grep. Wrapping is also slow.
     fitted = sys.stdout.isatty() and len(records) <= _LAID_OUT_ROWS
-    (_print_fitted if fitted else _print_aligned)(lines, numeric, title and printable(title))
+    (_print_fitted if fitted else _print_aligned)(lines, numeric, title and without_controls(title))
 
 
 def _print_aligned(lines: list[list[str]], numeric: list[bool], title: str | None) -> None:

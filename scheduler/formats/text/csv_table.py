@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from scheduler.formats import numbers
-from scheduler.formats.safe_text import from_cell
-from scheduler.formats.text_file import MAX_CASES, TextFile, read_text
+from scheduler.formats.text import numbers
+from scheduler.formats.text.safe_text import from_cell
+from scheduler.formats.text.text_file import MAX_CASES, TextFile, read_text
 from schemas.errors import UserError
 
 MAX_LINES = 5 * MAX_CASES

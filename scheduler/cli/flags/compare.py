@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from scheduler.cli.run_flags import SECONDS, CommaList, NumberRange
+from scheduler.cli.flags.run import SECONDS, CommaList, NumberRange
 
 
 class Share(NumberRange):

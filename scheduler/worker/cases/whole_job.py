@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scheduler.worker.case_loader import CaseLoader
-from scheduler.worker.gpu_monitor import GpuMonitor
+from scheduler.worker.cases.loader import CaseLoader
+from scheduler.worker.host.gpu_monitor import GpuMonitor
 
 
 def measure_job(case: CaseLoader, monitor: GpuMonitor | None) -> None:

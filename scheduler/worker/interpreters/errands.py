@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from scheduler.process.case_process import CaseProcess, Watch
-from scheduler.worker import machine
+from scheduler.worker.host import machine
+from scheduler.worker.interpreters.parents import Parents
+from scheduler.worker.interpreters.runtimes import Runtimes
 from scheduler.worker.messages import Brief, Seat
-from scheduler.worker.parents import Parents
-from scheduler.worker.runtimes import Runtimes
 from schemas.case import Setting
 from schemas.suite import Method
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from scheduler.formats.csv_table import column_name
-from scheduler.formats.safe_text import as_cell
-from scheduler.formats.text_file import TextFile, read_text
-from scheduler.formats.upstream_lines import Line, line_for
-from scheduler.formats.upstream_tables import table_with
+from scheduler.formats.text.csv_table import column_name
+from scheduler.formats.text.safe_text import as_cell
+from scheduler.formats.text.text_file import TextFile, read_text
+from scheduler.formats.upstream.lines import Line, line_for
+from scheduler.formats.upstream.tables import table_with
 from schemas.base import Kind
 from schemas.errors import UserError
 from schemas.row import Row

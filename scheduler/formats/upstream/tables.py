@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from scheduler.formats import upstream_lines, upstream_records
-from scheduler.formats.csv_revision import Cells, revise_sheet
-from scheduler.formats.csv_table import Record, Sheet, column_name
 from scheduler.formats.file_names import iso_date, setting_in
 from scheduler.formats.foreign import Cases, Columns, Foreign, Revision
-from scheduler.formats.upstream_lines import Line
-from scheduler.formats.upstream_records import CPU_MEMORY_EXCESS, TARGET_COLUMN
+from scheduler.formats.text.csv_revision import Cells, revise_sheet
+from scheduler.formats.text.csv_table import Record, Sheet, column_name
+from scheduler.formats.upstream import lines as upstream_lines
+from scheduler.formats.upstream import records as upstream_records
+from scheduler.formats.upstream.lines import Line
+from scheduler.formats.upstream.records import CPU_MEMORY_EXCESS, TARGET_COLUMN
 from schemas.errors import UserError
 from schemas.row import Row
 

@@ -13,7 +13,7 @@ from scheduler.process.endings import InfrastructureFault
 from scheduler.process.handover import adopt
 from scheduler.process.interpreter import Interpreter
 from scheduler.process.scratch import Scratch
-from scheduler.worker.runtimes import Runtime, Runtimes
+from scheduler.worker.interpreters.runtimes import Runtime, Runtimes
 
 # Replicas are kept for later cases only while this share of the memory is free.
 _SPARE_MEMORY = 0.5

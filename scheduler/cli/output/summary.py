@@ -7,7 +7,7 @@ from scheduler.analysis.side_by_side import side_by_side
 from scheduler.analysis.summary import summarise
 from scheduler.analysis.verdicts import verdict_records
 from scheduler.cli.common import say
-from scheduler.cli.tables import print_records
+from scheduler.cli.output.tables import filled_columns, print_records
 from scheduler.store.run import Run
 from schemas.row import Row
 
@@ -34,7 +34,7 @@ def print_summary(run: Run, rows: list[Row], earlier: list[Run], output_format: 
     print_records([*map(_setting_line, summary.settings)], output_format, title=f"Run {run_id}")
     for setting in summary.settings:
         lines = [_model_line(m) for m in summary.models if m["setting"] == setting["setting"]]
-        print_records(lines, output_format, _filled(lines), title=setting["setting"])
+        print_records(lines, output_format, filled_columns(lines), title=setting["setting"])
     if releases:
         print_records(_pivoted(releases), output_format, title="Side by side")
     if suspect := [model for model in summary.models if model["suspect"]]:
@@ -56,16 +56,11 @@ def print_comparison(run: Run, rows: list[Row], output_format: str) -> None:
         lines = [line | {"setting": None} for line in lines]
     arms = run.plan.comparison.arms if run.plan.comparison else ()
     title = " -> ".join(arm.label or "as given" for arm in arms)
-    print_records(lines, output_format, _filled(lines), title=f"Run {run.run_id}: {title}")
+    print_records(lines, output_format, filled_columns(lines), title=f"Run {run.run_id}: {title}")
     if suspect := [record for record in records if record["suspect"]]:
         print_records(suspect, output_format, ["name", "setting", "suspect"], title="Suspect")
     counts = Counter(record["verdict"] for record in records)
     say(", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "no case")
-
-
-def _filled(lines: list[dict[str, Any]]) -> list[str]:
-    keys = lines[0] if lines else {}
-    return [key for key in keys if any(line[key] is not None for line in lines)]
 
 
 def _verdict_line(record: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Turns a row into a line of one of upstream's tables."""
 
 from scheduler.formats.file_names import CPP_WRAPPER
-from scheduler.formats.status_words import word_for
-from scheduler.formats.upstream_records import TARGET_COLUMN
+from scheduler.formats.upstream.records import TARGET_COLUMN
+from scheduler.formats.upstream.status_words import word_for
 from schemas.row import Row
 
 Line = dict[str, object]

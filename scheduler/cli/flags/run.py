@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from scheduler.cli import completion
+from scheduler.cli.flags import completion
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -6,8 +6,8 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 
-from scheduler.formats.csv_table import Record, Sheet
-from scheduler.formats.safe_text import as_cell
+from scheduler.formats.text.csv_table import Record, Sheet
+from scheduler.formats.text.safe_text import as_cell
 
 Cells = Mapping[str, object]
 

@@ -2,11 +2,12 @@
 
 import re
 
-from scheduler.formats import foreign, numbers
-from scheduler.formats.csv_table import Record
+from scheduler.formats import foreign
 from scheduler.formats.file_names import CPP_WRAPPER, setting_in, variant_of, variant_on
 from scheduler.formats.foreign import Columns
-from scheduler.formats.status_words import STATUSES, status_of
+from scheduler.formats.text import numbers
+from scheduler.formats.text.csv_table import Record
+from scheduler.formats.upstream.status_words import STATUSES, status_of
 
 TARGET_COLUMN = "perf_speedup_target"
 _COUNTS = ("calls_captured", "unique_graphs", "graph_breaks", "cudagraph_skips")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from scheduler.formats import foreign
-from scheduler.formats.csv_revision import Cells, revise_sheet
-from scheduler.formats.csv_table import Record, Sheet, column_name
 from scheduler.formats.foreign import Cases, Columns, Foreign, Revision
-from scheduler.formats.upstream_records import size
+from scheduler.formats.text.csv_revision import Cells, revise_sheet
+from scheduler.formats.text.csv_table import Record, Sheet, column_name
+from scheduler.formats.upstream.records import size
 from schemas.row import Row
 
 _MIB = 1 << 20

@@ -3,9 +3,10 @@
 from typing import Any
 
 from scheduler.analysis.gate.outcome import Judged, Outcome
-from scheduler.cli.common import printable, say
-from scheduler.cli.tables import markdown_text, print_records
+from scheduler.cli.common import say
+from scheduler.cli.output.tables import filled_columns, markdown_text, print_records
 from scheduler.formats.junit import JunitCase, junit_text
+from scheduler.formats.text.safe_text import without_controls
 from schemas.errors import ExitCode
 from schemas.setting_label import setting_label
 
@@ -31,7 +32,7 @@ def print_outcome(outcome: Outcome, output_format: str) -> None:
         _print_tables(outcome, output_format, _MARKDOWN_ROWS)
     elif output_format == "table":
         _print_tables(outcome, output_format, None)
-        print(printable(sides), headline, sep="\n")
+        print(without_controls(sides), headline, sep="\n")
     else:
         if output_format == "junit":
             print(junit(outcome), end="")
@@ -67,8 +68,7 @@ def _print_tables(outcome: Outcome, output_format: str, limit: int | None) -> No
     if len(cases) > _FEW_CASES:
         cases = [case for case in cases if case.finding.verdict != "pass"][:limit]
     if lines := [_line(case) for case in cases]:
-        filled = [key for key in lines[0] if any(line[key] is not None for line in lines)]
-        print_records(lines, output_format, filled)
+        print_records(lines, output_format, filled_columns(lines))
     if len(cases) < len(outcome.cases):
         print(f"{len(outcome.cases) - len(cases)} more; `--format csv` lists them all.\n")
     if outcome.skipped:

@@ -1,0 +1,1 @@
+"""Text, CSV and JSON as people and spreadsheets leave them. It knows nothing of benchmarks."""

@@ -1,0 +1,1 @@
+"""One case, from its batch size to the columns of its row."""

@@ -1,0 +1,1 @@
+"""The interpreters that a worker keeps warm, and their environment."""

@@ -81,8 +81,12 @@ class Catalogue:
 
 
 def _folders_of(zoo: str) -> list[Path]:
+    if Path(zoo).is_file():
+        raise UserError(f"--zoo {zoo} is a file: give its folder, {Path(zoo).parent}")
     if not Path(zoo).is_dir():
-        raise UserError(f"--zoo {zoo}: no such folder")
+        # Under `ray submit` the current folder is not the one that the user expects.
+        where = "" if Path(zoo).is_absolute() else f" in {Path.cwd()}"
+        raise UserError(f"--zoo {zoo}: no such folder{where}")
     if (inner := Path(zoo, CHECKOUT_PACKAGE, "models")).is_dir():
         raise UserError(f"--zoo {zoo} is a TorchBench checkout: give {inner}")
     if folders := model_folders(Path(zoo).resolve()):

@@ -16,6 +16,8 @@ def built_in_suites() -> dict[str, Path]:
 def read_suite(name_or_file: str, warn: Warn) -> Suite:
     suites = built_in_suites()
     path = suites.get(name_or_file, Path(name_or_file))
+    if path.is_dir():
+        raise UserError(f"--suite {path} is a folder; a folder of models is given with --zoo")
     if not path.is_file():
         hint = did_you_mean(name_or_file, suites) or f"; built in: {', '.join(suites)}"
         raise UserError(f"--suite {name_or_file}: no such suite or file{hint}")

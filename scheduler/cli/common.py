@@ -27,6 +27,15 @@ class Command(click.Command):
                 # It checks nothing, but lets the shell complete it.
                 parameter.type = click.Path(readable=False)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            selects = any("--models" in parameter.opts for parameter in self.params)
+            if selects and "extra argument" in error.message:
+                ctx.fail(f"{error.message}: select with --zoo DIR, --models A,B or --suite NAME")
+            raise
+
     def invoke(self, ctx: click.Context) -> None:
         """A command returns its exit code, or None when all is well."""
         try:

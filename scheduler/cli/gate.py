@@ -8,6 +8,7 @@ import click
 
 from scheduler.analysis.metrics import METRICS
 from scheduler.cli.common import Command, format_option, say, warn
+from scheduler.cli.flags.compare import Fraction
 from schemas.errors import ExitCode, UserError, did_you_mean
 from schemas.verdict import VERDICTS
 
@@ -31,7 +32,7 @@ def _words(known: Sequence[str]) -> Callable[..., tuple[str, ...]]:
 @click.option("--expected", required=True, metavar="PATH", help="The baseline, likewise.")
 @click.option(
     "--threshold",
-    type=float,
+    type=Fraction(),
     metavar="T",
     help="Pass if 1-T <= expected/actual < 1+T.  [default: from each case's noise]",
 )
@@ -71,6 +72,8 @@ def command(
     """
     if threshold is not None and not 0 <= threshold < math.inf:
         raise UserError(f"--threshold is {threshold}, but must be a fraction such as 0.1")
+    if threshold is not None and threshold >= 1:
+        warn(f"under --threshold {threshold:g} no slowdown can fail; a tenth is 0.1, or 10%")
 
     from scheduler.analysis.gate.gate import Rules, gate, read_waivers
     from scheduler.analysis.gate.sides import Side, open_side

@@ -2,9 +2,13 @@
 
 import importlib
 import io
+import os
 import sys
+from typing import Any
 
 import click
+
+from schemas.errors import did_you_mean
 
 COMMANDS = (
     *("run", "plan", "list", "validate", "doctor", "bundle"),
@@ -25,11 +29,20 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"scheduler.cli.{cmd_name}").command
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if not (args[0] in COMMANDS or args[0].startswith("-") or ctx.resilient_parsing):
+            ctx.fail(f"no command is called '{args[0]}'{did_you_mean(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="benchfleet")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """A distributed, partitioned benchmark scheduler for PyTorch models."""
+    if context.invoked_subcommand in ("list", "plan", "validate"):
+        # Pydantic would search every installed package for plugins: a fifth of their time.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Names come from other people's files, and the terminal may be unable to show them.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

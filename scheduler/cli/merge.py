@@ -21,7 +21,7 @@ def command(folders: tuple[str, ...], results: str, run_id: str | None) -> ExitC
     for folder in map(Results.open, folders):
         if not (runs := folder.runs()):
             # A shard that died early leaves an empty folder; its partition is named below.
-            warn(f"{folder.folder.location} holds no run")
+            warn(folder.describe_emptiness())
             continue
         sources.append(folder.run(run_id))
         if len(runs) > 1 and run_id is None:

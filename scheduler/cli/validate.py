@@ -25,9 +25,13 @@ def command(paths: tuple[Path, ...], output_format: str) -> ExitCode:
 
     files = []
     for path in paths or (BUILT_IN_MODELS, BUILT_IN_JOBS, *built_in_suites().values()):
+        if path.suffix == ".py":
+            raise UserError(f"{path}: validate reads YAML; `run --backend eager` tries the code")
         found = sorted(path.rglob(METADATA_FILE)) if path.is_dir() else [path]
         if not found and not model_folders(path):
             raise UserError(f"{path}: no model and no {METADATA_FILE} in it")
+        if not found:
+            say(f"{path}: its models have no {METADATA_FILE}, which is optional")
         files += found
     problems = [
         problem

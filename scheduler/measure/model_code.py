@@ -15,6 +15,8 @@ _OFFERED = (
     *("scale", "input_set", "params", "pretrained", "detections"),
     *("batch_size", "mode", "device", "data_dir"),
 )
+# What a hook gets by position, whatever it calls it.
+_GIVEN = {"example_inputs": ("batch_size",), "set_module": ("module",)}
 
 
 class ModelCode:
@@ -50,10 +52,24 @@ class ModelCode:
         return call if set(named) & set(_OFFERED) else function
 
     def required_hook(self, name: str, spec: Spec) -> Callable[..., Any]:
-        hook = self.hook(name, spec)
+        hook, given = self.hook(name, spec), _GIVEN.get(name, ())
         if hook is None:
-            raise Verdict(f"{self._file_name} defines no function {name}()")
+            raise Verdict(f"{self._file_name} defines no function {name}({', '.join(given)})")
+        self._check_signature(name, given)
         return hook
+
+    def _check_signature(self, name: str, given: tuple[str, ...]) -> None:
+        function = getattr(self._hooks, name)
+        if not inspect.isfunction(function):
+            return
+        extras = [one for one in _parameters(function)[len(given) :] if one in _OFFERED]
+        try:
+            inspect.signature(function).bind(*given, **dict.fromkeys(extras))
+        except TypeError as error:
+            raise Verdict(
+                f"{self._file_name} should define {name}({', '.join(given)}), which may also "
+                f"name {', '.join(_OFFERED)}: {error}"
+            ) from None
 
 
 def _parameters(function: Any) -> list[str]:

@@ -66,6 +66,8 @@ class Subject:
         # Made on the CPU, so that the seed gives the same numbers whatever the device.
         seed_everything()
         module = code.required_hook("build", spec)()
+        if isinstance(module, type):
+            raise Verdict(f"build() returned the class {module.__name__}, not an instance of it")
         if not isinstance(module, torch.nn.Module):
             raise Verdict(f"build() returned {type(module).__name__}, not a torch.nn.Module")
         seed_everything()

@@ -94,7 +94,7 @@ def check_partition_id(partition_id: int | None, total: int) -> None:
     if partition_id is not None and partition_id >= total:
         raise UserError(
             f"--partition-id {partition_id} was asked for, but of {total} partition(s) "
-            f"the ids are 0 to {total - 1}"
+            f"the ids are 0 to {total - 1}; --total-partitions says how many there are"
         )
 
 

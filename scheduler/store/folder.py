@@ -31,7 +31,8 @@ class Folder:
         if "://" not in location:
             path = str(Path(location).expanduser().absolute())
             if Path(path).is_file():
-                raise UserError(f"{location} is a file, but results are a folder")
+                hint = "; `import` stores it in one" if path.endswith((".csv", ".json")) else ""
+                raise UserError(f"{location} is a file, but results are a folder{hint}")
             return cls(fs.LocalFileSystem(), path, path)
         if not location.startswith("s3://"):
             raise UserError(f"{location}: results are a local folder or an s3:// address")
@@ -132,7 +133,8 @@ class Folder:
         try:
             yield
         except OSError as error:
-            raise UserError(f"cannot read {self.location}/{name}: {error}") from error
+            cause = os.strerror(error.errno) if error.errno else error
+            raise UserError(f"cannot read {self.location}/{name}: {cause}") from error
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[str]:

@@ -51,6 +51,14 @@ class Results:
         folders = [self.folder / name for name in self.folder.folders()]
         return [run for run in self.folder.map(_run_in, folders) if run]
 
+    def describe_emptiness(self) -> str:
+        """The usual cause is a folder of shards' folders."""
+        location = self.folder.location
+        inner = (Results(f"{location}/{name}") for name in self.folder.folders())
+        if any(results.runs_in_any_order() for results in inner):
+            return f"{location} holds no run, but its folders do: `merge {location}/*` joins them"
+        return f"{location} holds no run"
+
     def refuse_single_run(self) -> None:
         if _run_in(self.folder):
             raise UserError(f"{self.folder.location} is one run: give the folder that holds it")
@@ -70,7 +78,7 @@ class Results:
 
     def run_and_earlier(self, run_id: str | None = None) -> tuple[Run, list[Run]]:
         if not (runs := self.runs()):
-            raise IncompleteError(f"{self.folder.location} holds no run")
+            raise IncompleteError(self.describe_emptiness())
         ids = [run.run_id for run in runs]
         if run_id is not None and run_id not in ids:
             hint = did_you_mean(run_id, ids)

@@ -1,5 +1,6 @@
 """Read-only DuckDB over a results folder."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -55,7 +56,12 @@ def query(results: Results, sql: str) -> pa.Table:
             before, files = files, _list_files(results, with_attempts)
             # If a file has gone, a compaction replaced it, and the query is worth another try.
             if set(before.all()) <= set(files.all()):
-                raise UserError(str(error)) from error
+                raise UserError(f"{error}{_quoting_hint(str(error), sql)}") from error
+
+
+def _quoting_hint(message: str, sql: str) -> str:
+    unknown = re.search(r'column ("[^"]+") not found', message)
+    return "\nIn SQL, text takes single quotes" if unknown and unknown[1] in sql else ""
 
 
 def _list_files(results: Results, with_superseded: bool) -> _Files:

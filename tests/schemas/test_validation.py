@@ -64,7 +64,9 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("a: [unclosed", "line 1 to 2: not valid YAML"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         (b"a: \xff\xfe\xfd", "not UTF-8"),
-        ("params: " + "[" * 5000, "nested more than 32 levels"),
+        ("params: " + "[" * 50, "nested more than 32 levels"),
+        # Some releases of libyaml refuse it first, in their own words.
+        ("params: " + "[" * 500_000, " nest"),
         ("params: &loop {again: *loop}", "aliases nest more than"),
         (BOMB, "expands to more than"),
         ("# " + "x" * (1 << 20), "larger than the limit of 1 MiB"),

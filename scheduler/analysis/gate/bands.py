@@ -14,6 +14,7 @@ OPERATOR_THRESHOLD = 0.5
 TARGET_THRESHOLD = 0.01
 NARROWEST = 0.02
 FEWEST_RUNS = 3
+DEFAULT_BASIS = "the default band"
 
 # Student's t for a two-sided 99% interval, by degrees of freedom. Importing scipy for these would
 # take a fifth of the time that the whole gate may.

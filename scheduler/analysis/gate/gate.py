@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from scheduler.analysis.gate.bands import DEFAULT_BASIS, FEWEST_RUNS
 from scheduler.analysis.gate.baseline import Baseline, look_up
 from scheduler.analysis.gate.entry import Entry
 from scheduler.analysis.gate.judge import Finding, Judge
@@ -37,7 +38,7 @@ def read_waivers(path: Path) -> Waivers:
 
 def gate(actual: Side, expected: Side, rules: Rules) -> Outcome:
     if not actual.runs:
-        raise IncompleteError(f"{actual.location} holds no run")
+        raise IncompleteError(actual.describe_emptiness())
     run, warnings = actual.runs[-1], [*dict.fromkeys(actual.warnings + expected.warnings)]
     share = share_of(run)
     entries = share.entries
@@ -73,7 +74,7 @@ def gate(actual: Side, expected: Side, rules: Rules) -> Outcome:
             kept.append((source, old))
 
     cases.sort(key=lambda case: (VERDICTS.index(case.finding.verdict), case.entry.model))
-    warnings += _figure_warnings(cases, rules) + _setting_warnings(cases)
+    warnings += _figure_warnings(cases, rules) + _setting_warnings(cases) + _drift_warnings(cases)
     return Outcome(run, _describe(baseline, expected), cases, skipped, kept, warnings)
 
 
@@ -135,6 +136,25 @@ def _figure_warnings(cases: list[Judged], rules: Rules) -> list[str]:
         f"--metric {name} was not judged: no case has it on both sides"
         for name in rules.metrics
         if columns.isdisjoint(METRICS[name].columns)
+    ]
+
+
+def _drift_warnings(cases: list[Judged]) -> list[str]:
+    """Eager is timed in turn with the backend, so a steady speedup means that it moved too."""
+    suspects = sum(
+        case.finding.metric == "latency_ms"
+        and case.finding.verdict in ("regressed", "improved")
+        and band.basis == DEFAULT_BASIS
+        and band.verdict(new.speedup / old.speedup) == "pass"
+        for case in cases
+        if (band := case.finding.band) and (new := case.actual) and (old := case.expected)
+        if new.speedup and old.speedup and new.backend != "eager"
+    )
+    if not suspects:
+        return []
+    return [
+        f"in {suspects} case(s) eager moved as far as the backend did, so the machine may be the "
+        f"cause. A baseline of {FEWEST_RUNS} runs or more shows its noise, and `compare` cancels it"
     ]
 
 

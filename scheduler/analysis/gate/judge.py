@@ -15,8 +15,8 @@ from scheduler.formats.upstream.status_words import word_for
 from schemas.row import FAILURES
 from schemas.verdict import VERDICTS, Verdict
 
-_MODEL_BAND = bands.fixed(bands.MODEL_THRESHOLD, "the default band")
-_OPERATOR_BAND = bands.fixed(bands.OPERATOR_THRESHOLD, "the default band")
+_MODEL_BAND = bands.fixed(bands.MODEL_THRESHOLD, bands.DEFAULT_BASIS)
+_OPERATOR_BAND = bands.fixed(bands.OPERATOR_THRESHOLD, bands.DEFAULT_BASIS)
 
 
 @dataclass(slots=True)

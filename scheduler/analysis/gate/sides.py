@@ -62,6 +62,11 @@ class Side:
     file: Foreign | None = None
     warnings: list[str] = field(default_factory=list)
 
+    def describe_emptiness(self) -> str:
+        if self.file:
+            return f"{self.location} holds no run"
+        return Results(self.location).describe_emptiness()
+
 
 def open_side(location: str) -> Side:
     path = Path(location).expanduser()

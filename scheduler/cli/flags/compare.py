@@ -7,16 +7,18 @@ import click
 from scheduler.cli.flags.run import SECONDS, CommaList, NumberRange
 
 
-class Share(NumberRange):
+class Fraction(click.types.FloatParamType):
     """0.03, or 3%."""
-
-    def __init__(self) -> None:
-        super().__init__(0, 1, min_open=True, max_open=True)
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         if str(value).endswith("%"):
             value = click.FLOAT.convert(value[:-1], param, ctx) / 100
         return super().convert(value, param, ctx)
+
+
+class Share(Fraction, NumberRange):
+    def __init__(self) -> None:
+        super().__init__(0, 1, min_open=True, max_open=True)
 
 
 # fmt: off

@@ -44,6 +44,8 @@ def print_summary(run: Run, rows: list[Row], earlier: list[Run], output_format: 
         lines = [f | {"reason": f["reason"].partition("\n")[0]} for f in summary.failures]
         columns = ["model", "setting", "status", "reason"]
         print_records(lines, output_format, columns, title="Failed, skipped or not run")
+        if any(failure["log_path"] for failure in summary.failures):
+            say(f"tracebacks and output: {run.folder.location}/_logs")
 
 
 def print_comparison(run: Run, rows: list[Row], output_format: str) -> None:

@@ -1,7 +1,9 @@
 """One call of an operator, or of its backward alone."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -13,13 +15,10 @@ from .steps import Inference
 
 
 class Forward(Inference):
-    def step(self, side: Side) -> Step:
-        subject, forward = self.subject, self._forward(side)
-        if subject.spec.amp_dtype:
-            return super().step(side)
+    def _forward(self, side: Side) -> Callable[..., Any]:
+        forward, module = super()._forward(side), self.subject.module
         # Calling a module costs as much as a small operator does.
-        bare = subject.module.forward if forward is subject.module else forward
-        return partial(bare, *subject.args, **subject.kwargs)
+        return module.forward if forward is module else forward
 
 
 class Backward(Inference):

@@ -22,7 +22,11 @@ class Inference:
         return backends.prepare(self.subject)
 
     def step(self, side: Side) -> Step:
-        return partial(self._run, self._forward(side))
+        subject, forward = self.subject, self._forward(side)
+        if subject.spec.amp_dtype:
+            return partial(self._run, forward)
+        # With nothing of ours between the clock and the model.
+        return partial(forward, *subject.args, **subject.kwargs)
 
     def _forward(self, side: Side) -> Callable[..., Any]:
         # Both sides share one set of weights, so a model that fits alone can be measured.
@@ -57,6 +61,9 @@ class Training(Inference):
         self._loss = torch.zeros(())
         self._steps = self._updates = 0
         self._optimizer.register_step_post_hook(self._count_update)
+
+    def step(self, side: Side) -> Step:
+        return partial(self._run, self._forward(side))
 
     def _count_update(self, *_: object) -> None:
         self._updates += 1

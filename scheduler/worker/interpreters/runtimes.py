@@ -69,7 +69,10 @@ class Runtimes:
         # Not resolved: a virtual environment's python is a link that must not be followed.
         name = str(self.brief.working_folder / requested) if "/" in requested else requested
         if (found := shutil.which(name, path=self._base.get("PATH"))) is None:
-            raise UserError(f"--python {requested}: no such program on the worker")
+            inside = f"{requested.rstrip('/')}/bin/python"
+            is_venv = (self.brief.working_folder / inside).exists()
+            hint = f"; did you mean {inside}?" if is_venv else ""
+            raise UserError(f"--python {requested}: no such program on the worker{hint}")
         return found
 
 

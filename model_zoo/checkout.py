@@ -69,9 +69,12 @@ class Checkout:
             fields["max_accuracy_bsize"] = cap
 
     def _at(self, dotted_key: str, *more_keys: str) -> Any:
-        value = self._content
-        for key in (*dotted_key.split("."), *more_keys):
-            value = value.get(key) if isinstance(value, dict) else None
+        value, keys = self._content, [*dotted_key.split("."), *more_keys]
+        for depth, key in enumerate(keys):
+            if value and not isinstance(value, dict):
+                where = ".".join(keys[:depth]) or "the file"
+                raise UserError(f"{self._path}: {where} should be a mapping of keys to values")
+            value = value.get(key) if value else None
         return value
 
     def _lists(self, dotted_key: str, name: str) -> bool:

@@ -74,3 +74,16 @@ def test_a_first_gate_says_when_eager_slowed_as_much(speedup, warned):
     store_run("new", plan, rows={"a": {"latency_ms": 1.25, "speedup": speedup}})
     done = cli("gate", "--actual", "new", "--expected", "old")
     assert (done.exit_code, "the machine may be the cause" in done.output) == (1, warned)
+
+
+def test_a_plan_warns_of_metadata_that_would_fail_its_run():
+    Path("my_zoo/mine/metadata.yaml").write_text("default_eval_bsize: 0")
+    assert "mine will fail, since its metadata is unusable" in cli("plan", "--zoo", "my_zoo").stderr
+
+
+def test_a_section_of_a_checkouts_settings_is_refused_rather_than_passed_over():
+    Path("torchbenchmark/models/m").mkdir(parents=True)
+    Path("torchbenchmark/models/m/__init__.py").touch()
+    Path("torchbench.yaml").write_text("batch_size:\n  inference:\n    m:32\n")
+    done = cli("plan", "--zoo", "torchbenchmark/models")
+    assert (done.exit_code, "batch_size.inference should be a mapping" in done.stderr) == (2, True)

@@ -1,7 +1,5 @@
-import gc
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -85,12 +83,11 @@ def command(
     rules = Rules(
         threshold, metrics, frozenset(allow), read_waivers(waivers) if waivers else Waivers()
     )
-    with _without_collection():
-        baseline = Side(expected, []) if update and _is_absent(expected) else open_side(expected)
-        outcome = gate(open_side(actual), baseline, rules)
-        for warning in outcome.warnings:
-            warn(warning)
-        gate_output.print_outcome(outcome, output_format)
+    baseline = Side(expected, []) if update and _is_absent(expected) else open_side(expected)
+    outcome = gate(open_side(actual), baseline, rules)
+    for warning in outcome.warnings:
+        warn(warning)
+    gate_output.print_outcome(outcome, output_format)
     if junit:
         TextFile(junit, "").replace(gate_output.junit(outcome))
     if not update:
@@ -107,13 +104,3 @@ def _is_absent(location: str) -> bool:
 
     path = Path(location).expanduser()
     return not (Folder.at(location).exists() if "://" in location else path.exists())
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Many small objects and no cycles: looking for garbage would take a third of the time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

@@ -1,9 +1,13 @@
 """The `benchfleet` command."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -15,6 +19,8 @@ COMMANDS = (
     *("compare", "bisect", "bench"),
     *("summary", "query", "merge", "gate", "history", "report", "import", "export"),
 )
+# They start no process, and end within seconds.
+_BRIEF_COMMANDS = ("list", "plan", "validate", "gate")
 
 
 class _Commands(click.Group):
@@ -35,14 +41,27 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
 
+@contextmanager
+def _in_a_hurry() -> Iterator[None]:
+    """Leaves out two searches that would take a third of a brief command's time."""
+    # Pydantic's, of every installed package for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # Python's, for garbage: while many small objects are made, and again at exit.
+    gc.disable()
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="benchfleet")
 @click.pass_context
 def main(context: click.Context) -> None:
     """A distributed, partitioned benchmark scheduler for PyTorch models."""
-    if context.invoked_subcommand in ("list", "plan", "validate"):
-        # Pydantic would search every installed package for plugins: a fifth of their time.
-        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    if context.invoked_subcommand in _BRIEF_COMMANDS:
+        context.with_resource(_in_a_hurry())
     # Names come from other people's files, and the terminal may be unable to show them.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -43,6 +43,8 @@ class Planner:
             if cases := cases_of(model, settings):
                 self.models[model.name] = model
                 self.cases += cases
+                if model.problem:
+                    warn(f"{model.name} will fail, since its metadata is unusable: {model.problem}")
             elif model.name in self._named:
                 raise UserError(_why_no_case(model))
         if not self.models:

@@ -76,7 +76,7 @@ def touch():
     raise RuntimeError("no card")
 torch.cuda._lazy_init = touch
 from scheduler.measure import warming
-warming._prepare_toolchain = dict
+warming._begin_headers, warming._prepare_toolchain = (lambda: None), (lambda helper: {})
 warming.warm(dynamo=True, inductor=True)
 assert not touched, touched[0]
 """

@@ -99,7 +99,8 @@ def test_embedded_ray_leaves_nothing_and_the_run_shows_as_incomplete(
     scratch = Scratch("t", "/tmp")
     driver = start_run(*stalling, cwd=tmp_path, environment={"TMPDIR": str(scratch.path)})
     wait_until((tmp_path / "stalled").exists)
-    assert len(list(scratch.path.iterdir())) == 2
+    # Those of Ray, of the parents that started before it, and of the worker.
+    assert len(list(scratch.path.iterdir())) == 3
     send(driver.pid, number)
     assert finish(driver).returncode == code
     wait_until(lambda: is_clean(scratch.path))

@@ -41,6 +41,8 @@ class Row(Schema):
     detections: Whole | None = None
     model_source: str | None = None
     model_text: str | None = None
+    parallel: str | None = None
+    world_size: Whole | None = None
 
     # Outcome
     status: Status

@@ -14,6 +14,8 @@ DeviceType = Literal["cpu", "cuda", "xpu", "mps"]
 Precision = Literal["float32", "amp", "float16", "bfloat16"]
 AmpDtype = Literal["float16", "bfloat16"]
 Scale = Literal["full", "tiny"]
+# `own` is for a model whose code arranges its ranks itself.
+Parallel = Literal["ddp", "fsdp", "tp", "own"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 
@@ -32,7 +34,7 @@ class Declaration:
     flags: tuple[Flag, ...] = ()
     # Its word in `variant`, where {} is its value. By default it is made from its name.
     label: str | None = None
-    # Whether a row has a column for it, and so needs no such word.
+    # Whether a row has a column for it. It then has such a word only if `label` is given.
     column: bool = False
     # If several values are given: run each, refuse them, or take that of the last flag here.
     several: Literal["each", "refuse", "last"] = "last"
@@ -129,6 +131,16 @@ class Setting:
     optimizer: Literal["sgd", "adam", "adamw", "none"] | None = declare(
         None, Flag("--optimizer", "For timed training.  [default: the model's own, else sgd]"),
         several="each")
+    parallel: Parallel | None = declare(
+        None,
+        Flag("--parallel", "Run each case on several devices.", metavar="ddp|fsdp|tp"),
+        Flag("--ddp", "The same as --parallel ddp.", "ddp"),
+        Flag("--fsdp", "The same as --parallel fsdp.", "fsdp"),
+        Flag("--multiprocess", "Start ranks for a model that arranges them itself.", "own"),
+        column=True, label="{}", several="each")
+    world_size: int | None = declare(
+        None, Flag("--world-size", "On this many; the batch size is each one's.  [default: 2]"),
+        column=True, label="world_size={}", several="each", per_arm=False)
     env: dict[str, str] = field(default_factory=dict)
 
     def __hash__(self) -> int:
@@ -142,6 +154,9 @@ class Setting:
             object.__setattr__(self, "cudagraphs", True)
         if (self.mode, self.kind) != ("training", "performance"):
             object.__setattr__(self, "optimizer", None)
+        if self.parallel or self.world_size:
+            object.__setattr__(self, "parallel", self.parallel or "ddp")
+            object.__setattr__(self, "world_size", self.world_size or 2)
 
     def variant(self, device: DeviceType) -> str:
         """The switches that differ from a plain run on `device`, as one label."""
@@ -155,7 +170,8 @@ class Setting:
         labels = [
             _label(one, in_effect[one.name])
             for one in fields(self)
-            if one.name in in_effect and not declaration_of(one).column
+            if one.name in in_effect
+            if declaration_of(one).label or not declaration_of(one).column
         ]
         labels += [f"{name}={value}" for name, value in sorted(self.env.items())]
         return ",".join(labels) or "default"

@@ -110,6 +110,9 @@ def _axes(flags: Flags) -> dict[str, list[Any]]:
     if flags["export"] or flags["export_aot_inductor"]:
         # Upstream's jobs pass --inductor beside an export flag, which then takes its place.
         axes["backend"] = [name for name in axes["backend"] if name != "inductor"]
+    if flags["multiprocess"]:
+        # Likewise --multiprocess, which they pass beside --ddp or --fsdp.
+        axes["parallel"] = [one for one in axes["parallel"] if one != "own"] or ["own"]
     return axes
 
 

@@ -1,6 +1,7 @@
-"""Adds an input set to the text of a `metadata.yaml`, and keeps its comments and layout."""
+"""Adds to the text of a `metadata.yaml`, and keeps its comments and layout."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from ruamel.yaml.util import load_yaml_guess_indent
 
+from benchfleet.schemas.device import canonical_name
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.metadata import Metadata
+from benchfleet.schemas.setting import Mode
 from benchfleet.schemas.validation import check_file
 
 
@@ -20,21 +23,51 @@ def with_input_set(path: Path, text: str, name: str, entry: dict[str, Any]) -> s
     """`text` is the file's, or empty if there is no file yet."""
     if path.exists() and name in check_file(path, Metadata).usable().input_sets:
         raise UserError(f"{path} already has an input set called {name}: remove it first")
+
+    def add(document: CommentedMap) -> None:
+        sets = _own_mapping(document, "input_sets")
+        sets[key := _key(name)] = CommentedMap(entry)
+        sets[key].fa.set_flow_style()
+
+    return _edited(path, text, "input_sets", add)
+
+
+def with_batch_size(path: Path, text: str, device_name: str, mode: Mode, size: int) -> str:
+    """An entry for that device is kept, however it is spelled, with its size for the other mode."""
+
+    def put(document: CommentedMap) -> None:
+        devices = _own_mapping(document, "devices")
+        same = (key for key in devices if canonical_name(str(key)) == canonical_name(device_name))
+        entry = _own_mapping(devices, next(same, _key(device_name)))
+        entry["train_batch_size" if mode == "training" else "eval_batch_size"] = size
+
+    return _edited(path, text, "devices", put)
+
+
+def _edited(path: Path, text: str, section: str, change: Callable[[CommentedMap], None]) -> str:
     editor, edited = YAML(), io.StringIO()
     editor.preserve_quotes, editor.width = True, 1000
     # A file of comments alone has no mapping to keep them.
-    lines = text.replace("\r\n", "\n") + ("" if yaml.safe_load(text) else "\ninput_sets:\n")
+    lines = text.replace("\r\n", "\n") + ("" if yaml.safe_load(text) else f"\n{section}:\n")
     try:
         document = editor.load(lines.lstrip("\n"))
         _, indent, offset = load_yaml_guess_indent(lines)
         editor.indent(sequence=indent if offset else 2, offset=offset or 0)
-        # A copy, since an alias may share the mapping with another key.
-        sets = document["input_sets"] = (document.get("input_sets") or CommentedMap()).copy()
-        # We read YAML 1.1, in which `yes` and `on` are no names.
-        key = name if yaml.safe_load(name) == name else DoubleQuotedScalarString(name)
-        sets[key] = CommentedMap(entry)
-        sets[key].fa.set_flow_style()
+        change(document)
         editor.dump(document, edited)
     except YAMLError as error:
         raise UserError(f"{path} cannot be added to: {error}") from error
     return edited.getvalue().replace("\n", "\r\n" if "\r\n" in text else "\n")
+
+
+def _own_mapping(parent: CommentedMap, key: str) -> CommentedMap:
+    """A copy, since an alias may share the mapping with another key."""
+    own: CommentedMap = (parent.get(key) or CommentedMap()).copy()
+    own.yaml_set_anchor(None)
+    parent[key] = own
+    return own
+
+
+def _key(name: str) -> str:
+    """We read YAML 1.1, in which `yes` and `on` are no names."""
+    return name if yaml.safe_dump(name).startswith(name) else DoubleQuotedScalarString(name)

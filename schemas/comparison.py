@@ -9,7 +9,7 @@ from benchfleet.schemas.base import Schema, Share
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.setting import Method, Setting
 
-ComparedMetric = Literal["latency", "cold_start", "memory"]
+ComparedMetric = Literal["latency", "cold_start", "memory", "ttft", "tpot"]
 
 
 class Arm(Schema):
@@ -40,6 +40,11 @@ class ComparisonRules(Schema):
     metrics: tuple[ComparedMetric, ...] = ("latency",)
     # Whether to measure where the time of a changed case went.
     explain: bool = False
+
+    def for_setting(self, setting: Setting) -> "ComparisonRules":
+        """A generation is always judged by its first token and by its later ones as well."""
+        more = ("ttft", "tpot") if setting.generate else ()
+        return self.model_copy(update={"metrics": tuple(dict.fromkeys((*self.metrics, *more)))})
 
 
 class Comparison(Schema):

@@ -104,6 +104,8 @@ class Metadata(BatchSizeRules):
     # The file with its code, from its own folder. A family of models shares one.
     builder: Name = "model.py"
     workload: Literal["step", "operator", "job"] = "step"
+    # The function in its code that is a whole training step.
+    step: Name | None = None
     input_sets: dict[Name, InputSet] = Field(default_factory=dict)
     not_implemented: tuple[NotImplementedRule, ...] = ()
     requires: tuple[Text, ...] = ()

@@ -41,6 +41,9 @@ class Row(Schema):
     detections: Whole | None = None
     model_source: str | None = None
     model_text: str | None = None
+    params: str | None = None
+    prompt_tokens: Whole | None = None
+    new_tokens: Whole | None = None
     parallel: str | None = None
     world_size: Whole | None = None
 
@@ -142,6 +145,18 @@ class Row(Schema):
     stop_reason: str | None = None
     contention: float | None = None
     skipped_optimizer_steps: Whole | None = None
+    peak_flops_per_s: float | None = None
+    peak_flops_source: str | None = None
+    share_of_peak: float | None = None
+
+    # Generation
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    tokens_per_s: float | None = None
+
+    # The search for a batch size. The other columns are then those of the size that it chose.
+    largest_batch_size: Whole | None = None
+    batch_size_trials: str | None = None
 
     # Whole jobs
     epochs: Whole | None = None
@@ -167,7 +182,17 @@ class Row(Schema):
     memory_ratio_low: float | None = None
     memory_ratio_high: float | None = None
     memory_ratio_confidence: float | None = None
+    ttft_ratio: float | None = None
+    ttft_ratio_low: float | None = None
+    ttft_ratio_high: float | None = None
+    ttft_ratio_confidence: float | None = None
+    tpot_ratio: float | None = None
+    tpot_ratio_low: float | None = None
+    tpot_ratio_high: float | None = None
+    tpot_ratio_confidence: float | None = None
     baseline_latency_ms: float | None = None
+    baseline_ttft_ms: float | None = None
+    baseline_tpot_ms: float | None = None
     baseline_cold_start_s: float | None = None
     baseline_peak_memory_bytes: Whole | None = None
     baseline_torch_version: str | None = None

@@ -4,6 +4,7 @@ Each field is declared here and nowhere else. Its flags, its key in a suite, its
 and its word in `variant` all follow. A case process imports this too, so it needs no package.
 """
 
+import json
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, Literal
@@ -131,6 +132,19 @@ class Setting:
     optimizer: Literal["sgd", "adam", "adamw", "none"] | None = declare(
         None, Flag("--optimizer", "For timed training.  [default: the model's own, else sgd]"),
         several="each")
+    compile_step: bool = declare(
+        False, Flag("--compile-step", "Compile all of a training step, optimizer too.", True))
+    generate: bool = declare(
+        False, Flag("--generate", "Time a language model as it generates text.", True),
+        per_arm=False)
+    prompt_tokens: int | None = declare(
+        None, Flag("--prompt-tokens", "For --generate.  [default: 128]"),
+        column=True, label="prompt={}", several="each", per_arm=False)
+    new_tokens: int | None = declare(
+        None, Flag("--new-tokens", "For --generate.  [default: 64]"),
+        column=True, label="new={}", several="each", per_arm=False)
+    # Set by `search-batch-size`, whose rows must not be taken for a plain run's.
+    batch_search: bool = False
     parallel: Parallel | None = declare(
         None,
         Flag("--parallel", "Run each case on several devices.", metavar="ddp|fsdp|tp"),
@@ -142,9 +156,12 @@ class Setting:
         None, Flag("--world-size", "On this many; the batch size is each one's.  [default: 2]"),
         column=True, label="world_size={}", several="each", per_arm=False)
     env: dict[str, str] = field(default_factory=dict)
+    # In place of those in the model's metadata. A key may be a path, such as `full.num_layers`.
+    params: dict[str, Any] = field(default_factory=dict)
 
     def __hash__(self) -> int:
-        return hash(tuple((vars(self) | {"env": frozenset(self.env.items())}).values()))
+        values = vars(self).values()
+        return hash(tuple(frozenset(v.items()) if isinstance(v, dict) else v for v in values))
 
     def __post_init__(self) -> None:
         """Drops what has no effect, so that two requests for one measurement are one case."""
@@ -154,6 +171,11 @@ class Setting:
             object.__setattr__(self, "cudagraphs", True)
         if (self.mode, self.kind) != ("training", "performance"):
             object.__setattr__(self, "optimizer", None)
+            object.__setattr__(self, "compile_step", False)
+        if self.generate or self.prompt_tokens or self.new_tokens:
+            object.__setattr__(self, "generate", True)
+            object.__setattr__(self, "prompt_tokens", self.prompt_tokens or 128)
+            object.__setattr__(self, "new_tokens", self.new_tokens or 64)
         if self.parallel or self.world_size:
             object.__setattr__(self, "parallel", self.parallel or "ddp")
             object.__setattr__(self, "world_size", self.world_size or 2)
@@ -166,6 +188,7 @@ class Setting:
             compile_mode=None if self.compile_mode == "default" else self.compile_mode,
             amp_dtype=None if self.amp_dtype == _default_amp_dtype(device) else self.amp_dtype,
             env={},
+            params={},
         ))
         labels = [
             _label(one, in_effect[one.name])
@@ -174,6 +197,7 @@ class Setting:
             if declaration_of(one).label or not declaration_of(one).column
         ]
         labels += [f"{name}={value}" for name, value in sorted(self.env.items())]
+        labels += [param_label(name, value) for name, value in sorted(self.params.items())]
         return ",".join(labels) or "default"
 
     def amp_dtype_on(self, device: DeviceType) -> AmpDtype | None:
@@ -187,6 +211,7 @@ class Setting:
             "device": device,
             "amp_dtype": self.amp_dtype_on(device) if device else self.amp_dtype,
             "variant": self.variant(device or "cuda"),
+            "params": json.dumps(self.params, sort_keys=True) if self.params else None,
         }
 
 
@@ -218,6 +243,8 @@ class Method:
     isolation: Literal["fork", "spawn"] = declare(
         "fork", Flag("--isolation", "How case processes start."), per_arm=False)
     python: str | None = None
+    # Where `search-batch-size` stops, if memory has not stopped it.
+    max_batch_size: int = 1 << 20
     epochs: int = declare(3, Flag("--epochs", "Of a whole job."), per_arm=False)
     data_dir: str | None = declare(
         None, Flag("--data-dir", "Real data for jobs.  [default: synthetic]", metavar="DIR"),
@@ -243,6 +270,12 @@ def _label(declared: Field[Any], value: object) -> str:
     if isinstance(value, bool):
         return declared.name if value else f"no_{declared.name}"
     return f"{declared.name}={value}"
+
+
+def param_label(name: str, value: object) -> str:
+    """Its word in `variant`, which no switch's word or variable may be mistaken for."""
+    is_taken = name.isupper() or name in (*Setting.__annotations__, "amp", "prompt", "new")
+    return f"{'params.' * is_taken}{name}={value}"
 
 
 def _default_amp_dtype(device: DeviceType) -> AmpDtype:

@@ -5,7 +5,15 @@ from dataclasses import fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import BeforeValidator, Field, StrictBool, create_model
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    create_model,
+)
 
 from benchfleet.schemas.base import Count, Name, Positive, Schema, Share, Text
 from benchfleet.schemas.setting import Method, Setting, declaration_of
@@ -22,6 +30,8 @@ def _as_list(value: Any) -> Any:
 
 OneOrMore = Annotated[list[T], BeforeValidator(_as_list), Field(min_length=1)]
 EnvValue = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+
+Params = dict[Name, OneOrMore[StrictBool | StrictInt | FiniteFloat | StrictStr]]
 
 _STRICT: dict[Any, Any] = {bool: StrictBool, int: Count, float: Positive, str: Name}
 
@@ -46,9 +56,12 @@ class Grid(_keys_of(Setting, lambda one: OneOrMore[one])):  # type: ignore[misc,
     """A `Setting` in which each field may list several values; every combination is run."""
 
     env: dict[Name, EnvValue] = Field(default_factory=dict)
+    params: Params = Field(default_factory=dict)
 
     def axes(self, override: "Grid") -> dict[str, list[Any]]:
-        return {**self.stated(), **override.stated(), "env": [self.env | override.env]}
+        """Without `params`, which are crossed for each model that has them."""
+        axes = {**self.stated(), **override.stated(), "env": [self.env | override.env]}
+        return {name: values for name, values in axes.items() if name != "params"}
 
 
 class SuiteMethod(_keys_of(Method, lambda one: one)):  # type: ignore[misc]
@@ -69,5 +82,6 @@ class Suite(Schema):
     commands: dict[Name, Text] = Field(default_factory=dict)
     exclude: list[Text] = Field(default_factory=list)
     settings: OneOrMore[Grid] = Field(default_factory=lambda: [Grid()])
+    params: Params = Field(default_factory=dict)
     method: SuiteMethod = Field(default_factory=SuiteMethod)
     device_aliases: dict[Text, Text] = Field(default_factory=dict)

@@ -31,3 +31,14 @@ def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_gan_and_the_generator_run(plain_worker):
+    gan, generator = (
+        blocks("docs/models.md", "python")[1],
+        blocks("docs/generation.md", "python")[0],
+    )
+    (plain_worker.zoo.add("gan", metadata="step: train_step") / "model.py").write_text(gan)
+    (plain_worker.zoo.add("generator") / "model.py").write_text(generator)
+    assert plain_worker.run("gan", mode="training", backend="eager").status == "ok"
+    assert plain_worker.run("generator", generate=True, backend="eager").tpot_ms

@@ -16,15 +16,20 @@ class Metric(NamedTuple):
 
 METRICS = {
     "latency": Metric(("latency_ms",)),
+    "ttft": Metric(("ttft_ms",)),
+    "tpot": Metric(("tpot_ms",)),
+    "tokens_per_s": Metric(("tokens_per_s",), higher_is_better=True),
     "speedup": Metric(("speedup",), higher_is_better=True),
     "cold_start": Metric(("cold_start_s", "compile_s")),
     "memory": Metric(("peak_memory_bytes",), is_timed=False),
     "compile_calls": Metric(("compile_calls",), is_timed=False),
 }
+# Judged wherever both sides have them. A slower first token would be lost in a generation's time.
+ALWAYS_JUDGED = ("latency", "ttft", "tpot")
 
 # Stands beside the columns for an accuracy case's pass.
 ACCURACY = "accuracy"
-_STEP = ("latency_ms", "speedup")
+_STEP = ("latency_ms", "speedup", "ttft_ms", "tpot_ms", "tokens_per_s")
 _START = ("cold_start_s", "compile_s")
 _TIMED = (*_STEP, *_START)
 _ALL = (*_TIMED, "peak_memory_bytes", ACCURACY)
@@ -43,7 +48,9 @@ _DOUBTS = (
     _Doubt("^(no float64 reference|not checked)", (ACCURACY,), lasting=True),
     _Doubt("^the warm start", ()),
     _Doubt("^the eager side is not", ("speedup",), lasting=True),
-    _Doubt("^what ran could not be observed|without cudagraphs", _ALL, lasting=True),
+    _Doubt(
+        "^what ran could not be observed|without cudagraphs|^the step is not", _ALL, lasting=True
+    ),
     _Doubt("^(the inputs do not have|cannot tell which|the batch is not)", _ALL, lasting=True),
     _Doubt("never settled|^the interval|^float16 overflow", _STEP),
     _Doubt(r"precision|\bamp\b|layout|not finite|input", _ALL),

@@ -22,6 +22,8 @@ _FOLLOWING = ("amp_dtype", "input_checksum")
 _Figure = Callable[[Row], float | None]
 _OF_A_STEP: dict[str, _Figure] = {
     "step ms": lambda row: row.latency_ms,
+    "first token ms": lambda row: row.ttft_ms,
+    "later token ms": lambda row: row.tpot_ms,
     "cold start s": lambda row: row.cold_start_s,
     "compile s": lambda row: None if row.cold_start_s else row.compile_s,
     "memory MB": lambda row: row.peak_memory_bytes and row.peak_memory_bytes / 1e6,
@@ -64,6 +66,8 @@ def variants(run: RunFolder, rows: list[Row]) -> list[Record]:
             # A case that never started does not know its device or batch size.
             setting = asked[row.case_id][1]
             place = setting.device, setting.batch_size, setting.python
+        # Other sizes are other work, and no other way of doing it.
+        place += row.params, row.prompt_tokens, row.new_tokens, row.world_size
         groups[row.model, row.input_set, row.kind, row.mode, row.scale, *place].append(row)
     several = [alike for alike in groups.values() if len({*map(_words, alike)}) == len(alike) > 1]
     # One name for a variant in every line, though some models lack others.

@@ -23,6 +23,7 @@ _MODEL_COLUMNS = (
     *("latency_ms", "eager_latency_ms", "cold_start_s", "warm_start_s", "peak_memory_bytes"),
     *("total_s", "epoch_s", "final_loss", "dataset", "suspect"),
     *("compile_s", "peak_rss_bytes", "graph_breaks", "accuracy_margin", "case_id"),
+    *("ttft_ms", "tpot_ms", "tokens_per_s", "share_of_peak"),
 )
 _VERDICT_COLUMNS = (
     *("ratio", "ratio_low", "ratio_high", "ratio_confidence", "baseline_latency_ms", "latency_ms"),
@@ -30,6 +31,7 @@ _VERDICT_COLUMNS = (
     *("memory_ratio", "memory_ratio_low", "memory_ratio_high"),
     *("baseline_torch_version", "torch_version", "alternation", "status", "suspect", "case_id"),
     "batch_size",
+    *(f"{m}_ratio{end}" for m in ("ttft", "tpot") for end in ("", "_low", "_high", "_confidence")),
 )
 
 

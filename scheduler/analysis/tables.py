@@ -146,6 +146,10 @@ CASES = (
     Column("speedup", "speedup", _speedup),
     Column("step ms", "latency_ms", lambda r: None if _is_job(r) else r["latency_ms"]),
     Column("eager ms", "eager_latency_ms"),
+    Column("first token ms", "ttft_ms"),
+    Column("later token ms", "tpot_ms"),
+    Column("tokens/s", "tokens_per_s"),
+    _percent("of peak", "share_of_peak", ".1%"),
     Column("cold s", "cold_start_s"),
     Column("compile s", "compile_s", printed=lambda r: r["compile_s"] and not r["cold_start_s"]),
     Column("warm s", "warm_start_s"),
@@ -167,6 +171,8 @@ VERDICTS = (
     Column("batch", "batch_size", printed=lambda record: record["has_namesake"]),
     _outcome("verdict"),
     _ratio("step", "ratio"),
+    _ratio("first token", "ttft_ratio"),
+    _ratio("later token", "tpot_ratio"),
     Column("pairs", "pairs"),
     Column("baseline ms", "baseline_latency_ms"),
     Column("candidate ms", "latency_ms", printed=_never),
@@ -189,6 +195,16 @@ CAUSES = (
     *_plain("name", "rank", "cause", "where", "baseline", "candidate"),
     Column("share", "share", _share),
     _first_line("detail"),
+)
+TRIALS = (
+    _BATCH,
+    _outcome("outcome"),
+    Column("step ms", "latency_ms"),
+    Column("samples/s", "throughput_per_s"),
+    Column("curve", "curve"),
+    Column("memory MB", "memory_bytes", lambda record: record["memory_bytes"] / 1e6),
+    _percent("of memory", "memory_share", ".0%"),
+    *_plain("found", "reason"),
 )
 SHIFTS = (
     *_plain("scope", "name", "setting"),

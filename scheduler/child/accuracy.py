@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import backends, compile_counters, cudagraphs, determinism
+from . import backends, compile_counters, cudagraphs, determinism, programs
 from .closeness import NotClose, Passed, Values, check_close, check_related, with_errors_of
 from .draws import Draws
 from .errors import describe_error
@@ -45,7 +45,7 @@ class _Check:
     def __init__(self, state: ModelState, tolerance: float) -> None:
         self.result = AccuracyResult(tolerance)
         self._state, self._tolerance = state, tolerance
-        self._spec, self._module = state.loaded.spec, state.loaded.module
+        self._spec, self._module = state.loaded.spec, state.loaded.eager
         # For each call, how its inputs differ from the examples, and eager's result.
         self._calls: list[Vary | None] = []
         self._eager: list[StepResult] = []
@@ -191,7 +191,7 @@ class _Check:
     def _run_backend(self) -> list[StepResult]:
         spec, state = self._spec, self._state
         state.begin_run()
-        compiled = backends.prepare(state.loaded)
+        compiled = programs.under_backend(state.loaded)
         step = cudagraphs.as_one_step(compiled, spec)
 
         def forward(*args: Any, **kwargs: Any) -> Any:

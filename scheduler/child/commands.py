@@ -25,6 +25,8 @@ from . import (
     environment,
     generated_code,
     input_sets,
+    peak,
+    programs,
     protocol,
     triton_launcher,
 )
@@ -96,7 +98,7 @@ class CaseCommands(protocol.Commands):
         if spec.workload == "job":
             self._workload = job = Epochs(self._code, spec)
             return protocol.Loaded(self._seconds_since(started), dataset=job.dataset)
-        loaded = LoadedModel.build(self._code, spec)
+        loaded = programs.build(self._code, spec)
         load_s = self._seconds_since(started)
         # A model's code may have set these for itself.
         self._configure(spec)
@@ -173,8 +175,14 @@ class CaseCommands(protocol.Commands):
         with self._restoring_inputs():
             return self._workload.observe()
 
+    def peak_flops(self, arithmetic: protocol.Arithmetic) -> float:
+        return peak.measured_flops(arithmetic, self._device)
+
+    def card_memory(self, device: DeviceType) -> int | None:
+        return peak.card_memory(devices.open_device(device))
+
     def count_detections(self) -> int | None:
-        if (count := self._code.hook("count", self._spec)) is None:
+        if self._loaded.program or (count := self._code.hook("count", self._spec)) is None:
             return None
         with self._restoring_inputs():
             return int(count(self._loaded.forward()))
@@ -211,7 +219,7 @@ class CaseCommands(protocol.Commands):
     def _configure(self, spec: Spec) -> None:
         self._spec, self._device = spec, devices.open_device(spec.device)
         torch.set_num_threads(spec.threads)
-        torch.set_grad_enabled(spec.training or not spec.eval_nograd)
+        torch.set_grad_enabled(spec.training or not (spec.eval_nograd or spec.generate))
         repeatable = spec.deterministic or spec.kind == "accuracy"
         torch.backends.cudnn.benchmark = spec.cudnn_benchmark and not repeatable
         torch.backends.cudnn.deterministic = spec.cudnn_deterministic or repeatable

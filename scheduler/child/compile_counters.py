@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,11 +39,26 @@ def lowered_graphs() -> int:
 
 @contextmanager
 def counting_breaks() -> Iterator[None]:
-    """As `torch._dynamo.explain` does: the graphs of the first call, less one."""
+    """As `torch._dynamo.explain` does: the graphs of the first call, less one for each part."""
     before = _count("stats", "unique_graphs")
     yield
     if made := _count("stats", "unique_graphs") - before:
-        _counts.setdefault("breaks", made - 1)
+        _counts.setdefault("breaks", max(0, made - _counts.get("parts", 1)))
+
+
+def as_one_part(compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """A program begins a graph with each part that it calls, and that is no break."""
+    counters = _utils().counters if "torch._dynamo.utils" in sys.modules else None
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        if counters is None or "breaks" in _counts:
+            return compiled(*args, **kwargs)
+        before = counters["stats"]["unique_graphs"]
+        output = compiled(*args, **kwargs)
+        _counts["parts"] = _counts.get("parts", 0) + (counters["stats"]["unique_graphs"] > before)
+        return output
+
+    return counted
 
 
 def count_fallbacks() -> None:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from .accuracy import check_accuracy
+from .errors import CaseFailure
 from .loaded_model import LoadedModel
 from .model_state import ModelState
 from .protocol import WrongModule
@@ -30,6 +31,8 @@ _HELD = re.compile(r"(?:gradient of|buffer|attribute|parameter) model\.([^\s:\[]
 def first_wrong_module(
     loaded: LoadedModel, tolerance: float | None, in_gradients: bool
 ) -> WrongModule | None:
+    if loaded.program:
+        raise CaseFailure("modules are not watched in a generation, or in a model's own step")
     # After a graph break, dynamo compiles the one hook anew for each module.
     torch._dynamo.config.recompile_limit = _MOST_RECOMPILES
     torch._dynamo.config.accumulated_recompile_limit = _MOST_RECOMPILES

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,11 +15,19 @@ from .errors import CaseFailure, Skip
 from .memory import tensors_held_by
 from .model_code import ModelCode
 from .observation import LAYOUTS, Observer
+from .optimizers import Optimizers
 from .protocol import Spec
 from .snapshot import rewindable
 from .tensors import map_tensors, tensors_in
 
 _SEED = 1337
+
+# Gives what is to be called in place of a part of a program.
+ChangePart = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def unchanged(part: Callable[..., Any]) -> Callable[..., Any]:
+    return part
 
 
 def seed_everything() -> None:
@@ -44,6 +53,35 @@ def default_loss(output: Any) -> torch.Tensor:
     return sum(terms[1:], terms[0])
 
 
+def built_module(code: ModelCode, spec: Spec) -> torch.nn.Module:
+    if spec.pretrained and not code.takes("build", "pretrained"):
+        raise Skip("the model has no pretrained weights: its build() takes no `pretrained`")
+    if spec.pretrained and spec.scale == "tiny" and code.takes("build", "scale"):
+        raise Skip("pretrained weights fit the full scale only")
+    # Made on the CPU, so that the seed gives the same numbers whatever the device.
+    seed_everything()
+    module = code.required_hook("build", spec)()
+    if isinstance(module, type):
+        raise CaseFailure(f"build() returned the class {module.__name__}, not an instance of it")
+    if not isinstance(module, torch.nn.Module):
+        raise CaseFailure(f"build() returned {type(module).__name__}, not a torch.nn.Module")
+    return module
+
+
+@dataclass(frozen=True)
+class _LossOfMore:
+    """A model's `loss` that names `inputs` or `targets`."""
+
+    function: Callable[..., torch.Tensor]
+    inputs: Any = None
+    targets: Any = None
+
+    def __call__(self, output: Any, targets: Any = None) -> torch.Tensor:
+        """A model's own step may give it other targets, such as those of a part of the batch."""
+        targets = self.targets if targets is None else targets
+        return self.function(output, inputs=self.inputs, targets=targets)
+
+
 @dataclass(frozen=True)
 class LoadedModel:
     spec: Spec
@@ -56,22 +94,22 @@ class LoadedModel:
     # For each of `inputs`, those that hold the batch. Known only where they are to be dynamic.
     batch_dimensions: tuple[list[int], ...] = ()
     batch_size_in_doubt: bool = False
+    targets: Any = None
+    # Whether `example_inputs` returned a tensor on its own.
+    is_lone_input: bool = False
+    # Makes what is called in the module's place.
+    program: Callable[["LoadedModel", ChangePart], Callable[..., Any]] | None = None
+    # Those that the program steps.
+    optimizers: Optimizers | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.loss, _LossOfMore):
+            inputs = self.as_given(self.args, self.kwargs)
+            object.__setattr__(self, "loss", _LossOfMore(self.loss.function, inputs, self.targets))
 
     @classmethod
     def build(cls, code: ModelCode, spec: Spec) -> "LoadedModel":
-        if spec.pretrained and not code.takes("build", "pretrained"):
-            raise Skip("the model has no pretrained weights: its build() takes no `pretrained`")
-        if spec.pretrained and spec.scale == "tiny" and code.takes("build", "scale"):
-            raise Skip("pretrained weights fit the full scale only")
-        # Made on the CPU, so that the seed gives the same numbers whatever the device.
-        seed_everything()
-        module = code.required_hook("build", spec)()
-        if isinstance(module, type):
-            raise CaseFailure(
-                f"build() returned the class {module.__name__}, not an instance of it"
-            )
-        if not isinstance(module, torch.nn.Module):
-            raise CaseFailure(f"build() returned {type(module).__name__}, not a torch.nn.Module")
+        module = built_module(code, spec)
         seed_everything()
         if spec.input_file:
             inputs = input_sets.read(spec.input_file, spec.input_index)
@@ -80,10 +118,38 @@ class LoadedModel:
         args, kwargs = _as_arguments(inputs)
         # Seeded random inputs have none: their bits may differ between processors and releases.
         checksum = input_sets.checksum((args, kwargs)) if spec.input_set else None
-        loss = code.hook("loss", spec) or default_loss
-        optimizer = code.hook("optimizer", spec)
         module.train(spec.training)
-        return cls(spec, module, args, kwargs, loss, optimizer, checksum).placed()
+        loaded = cls(spec, module, args, kwargs, input_checksum=checksum)
+        loaded = replace(loaded, is_lone_input=isinstance(inputs, torch.Tensor))
+        return (loaded._ready_to_train(code) if spec.training else loaded).placed()
+
+    def _ready_to_train(self, code: ModelCode) -> "LoadedModel":
+        spec, module = self.spec, self.module
+        loss, optimizer, targets = code.hook("loss", spec), code.hook("optimizer", spec), None
+        if code.hook("example_targets", spec):
+            targets = code.required_hook("example_targets", spec)(spec.batch_size)
+        elif user := next((n for n in ("loss", code.step) if n and code.takes(n, "targets")), None):
+            raise CaseFailure(f"{user}() names `targets`, but there is no example_targets()")
+        if code.takes("loss", "inputs") or code.takes("loss", "targets"):
+            loss = _LossOfMore(code.hook_by_names("loss", spec, ("inputs", "targets"), first=1))
+        elif targets is not None and not (code.step and code.takes(code.step, "targets")):
+            raise CaseFailure("there is an example_targets(), but no loss or step names `targets`")
+        if code.takes("optimizer", "model"):
+            by_names = code.hook_by_names("optimizer", spec, ("model", "parameters"))
+
+            def optimizer(parameters: list[torch.Tensor]) -> Any:
+                return by_names(model=module, parameters=parameters)
+
+        return replace(self, loss=loss or default_loss, own_optimizer=optimizer, targets=targets)
+
+    @cached_property
+    def eager(self) -> Callable[..., Any]:
+        """What a step calls with the inputs."""
+        return self.program(self, unchanged) if self.program else self.module
+
+    def as_given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The inputs, in the form in which `example_inputs` returned them."""
+        return args[0] if self.is_lone_input else kwargs or args
 
     def placed(self) -> "LoadedModel":
         spec = self.spec
@@ -96,8 +162,8 @@ class LoadedModel:
             return tensor
 
         self.module._apply(place)
-        args, kwargs = map_tensors(place, (self.args, self.kwargs))
-        return replace(self, args=args, kwargs=kwargs)
+        args, kwargs, targets = map_tensors(place, (self.args, self.kwargs, self.targets))
+        return replace(self, args=args, kwargs=kwargs, targets=targets)
 
     def with_rewindable_inputs(self) -> "LoadedModel":
         kwargs = {name: rewindable(value) for name, value in self.kwargs.items()}
@@ -113,14 +179,15 @@ class LoadedModel:
         held = (*self.inputs, *tensors_held_by(self.module))
         return [*{id(one): one for one in held if one.requires_grad and one.is_leaf}.values()]
 
-    def autocast(self) -> AbstractContextManager[Any]:
+    def autocast(self, cache_enabled: bool | None = None) -> AbstractContextManager[Any]:
         if self.spec.amp_dtype is None:
             return nullcontext()
-        return torch.autocast(self.spec.device, getattr(torch, self.spec.amp_dtype))
+        dtype = getattr(torch, self.spec.amp_dtype)
+        return torch.autocast(self.spec.device, dtype, cache_enabled=cache_enabled)
 
     def forward(self) -> Any:
         with self.autocast():
-            return self.module(*self.args, **self.kwargs)
+            return self.eager(*self.args, **self.kwargs)
 
     def amp_is_idle(self) -> bool:
         """Whether amp was asked for, yet an eager forward pass computes nothing in its dtype."""

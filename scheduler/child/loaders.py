@@ -69,6 +69,10 @@ class TorchBenchModel:
         test = "train" if mode == "training" else "eval"
         # On a GPU many would cast themselves to float16, whatever precision the case has.
         flags = [] if device == "cpu" else ["--precision", "fp32"]
+        # Its multi-process models read these.
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+            flags += ["--rank", str(rank), "--world_size", str(size)]
         try:
             self._model = self._class(
                 test=test, device=device, batch_size=batch_size, extra_args=flags

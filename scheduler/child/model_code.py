@@ -14,13 +14,20 @@ from .errors import CaseFailure
 from .protocol import OFFERED_TO_HOOKS, Code, Spec
 
 # What a hook gets by position, whatever it calls it.
-_GIVEN = {"example_inputs": ("batch_size",), "set_module": ("module",)}
+_GIVEN = {
+    "example_inputs": ("batch_size",),
+    "example_targets": ("batch_size",),
+    "set_module": ("module",),
+}
 _NOT_HOOKS = {
     **dict.fromkeys(
-        ("step", "train_step", "training_step", "eval_step", "train", "run_step"),
-        "a step is the module's forward, then loss(output) and optimizer(parameters); "
-        "`workload: job` times a loop of your own",
+        ("step", "train_step", "training_step", "train", "run_step"),
+        "if it is one training step, add `step: {}` to metadata.yaml, and have it name model, "
+        "inputs and optimizer; `workload: job` times a whole loop",
     ),
+    "eval_step": "inference is a call of the module",
+    **dict.fromkeys(("targets", "get_targets", "example_labels"), "name it example_targets"),
+    **dict.fromkeys(("generate", "prefill"), "--generate calls generator(model)"),
     **dict.fromkeys(("loss_fn", "compute_loss", "criterion", "get_loss"), "name it loss"),
     **dict.fromkeys(
         ("optimizers", "optimiser", "get_optimizer", "configure_optimizers"), "name it optimizer"
@@ -33,7 +40,7 @@ class ModelCode:
         self._code, self._file_name = code, Path(code.builder).name
         self._installed = set(sys.modules), [Path(entry).resolve() for entry in sys.path if entry]
         os.chdir(code.folder)
-        self._hooks = loaders.load(code)
+        self._hooks, self.step = loaders.load(code), code.step
 
     def batch_size_rules(self) -> dict[str, Any]:
         names = (name for name in loaders.BATCH_SIZE_RULES if hasattr(self._hooks, name))
@@ -44,9 +51,10 @@ class ModelCode:
         if not isinstance(self._hooks, ModuleType):
             return []
         tree = ast.parse(Path(self._code.folder, self._code.builder).read_bytes())
-        used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} | {self.step}
         return [
-            f"{self._file_name} defines {node.name}(), which is never called: {advice}"
+            f"{self._file_name} defines {node.name}(), which is never called: "
+            + advice.format(node.name)
             for node in tree.body
             if isinstance(node, ast.FunctionDef) and node.name not in used
             if (advice := _NOT_HOOKS.get(node.name))
@@ -72,6 +80,15 @@ class ModelCode:
     def takes(self, hook: str, argument: str) -> bool:
         return argument in _parameters(getattr(self._hooks, hook, None))
 
+    def check_params(self, spec: Spec) -> None:
+        """Else each value would get a row, and all would be of one model."""
+        hooks = ("build", "build_job", "example_inputs", "example_targets", "loss", "optimizer")
+        named = (self.takes(hook, "params") for hook in (*hooks, "generator", self.step or ""))
+        if spec.changes_params and not any(named):
+            raise CaseFailure(
+                f"no function in {self._file_name} names `params`, so none can change"
+            )
+
     def hook(self, name: str, spec: Spec) -> Callable[..., Any] | None:
         """The function of that name, already given whichever extras its signature names."""
         function = getattr(self._hooks, name, None)
@@ -93,6 +110,27 @@ class ModelCode:
             raise CaseFailure(f"{self._file_name} defines no function {name}({', '.join(given)})")
         self._check_signature(name, given)
         return hook
+
+    def hook_by_names(
+        self, name: str, spec: Spec, offered: tuple[str, ...], first: int = 0
+    ) -> Callable[..., Any]:
+        """It takes its `first` arguments by position, and all of `offered` by name."""
+        function = getattr(self._hooks, name, None)
+        if not callable(function):
+            raise CaseFailure(f"{self._file_name} defines no function {name}()")
+        named = _parameters(function)[first:]
+        wanted = [one for one in offered if one in named]
+        extras = {one: getattr(spec, one) for one in OFFERED_TO_HOOKS if one in named}
+        try:
+            inspect.signature(function).bind(*range(first), **dict.fromkeys([*wanted, *extras]))
+        except TypeError as error:
+            known = ", ".join((*offered, *OFFERED_TO_HOOKS))
+            raise CaseFailure(f"{name}() in {self._file_name} may name {known}: {error}") from None
+
+        def call(*arguments: Any, **given: Any) -> Any:
+            return function(*arguments, **{one: given[one] for one in wanted}, **extras)
+
+        return call
 
     def _check_signature(self, name: str, given: tuple[str, ...]) -> None:
         function = getattr(self._hooks, name)

@@ -29,10 +29,10 @@ class ModelState:
             seed_everything()
             args, kwargs = map_tensors(torch.clone, (loaded.args, loaded.kwargs))
             with loaded.autocast():
-                loaded.module(*args, **kwargs)
+                loaded.eager(*args, **kwargs)
         self._module = _Saved(loaded.module, (value for _, value in self._in_module()))
         inputs = (value for _, value in self._in_inputs() if id(value) not in self._module.tensors)
-        self._inputs = _Saved((loaded.args, loaded.kwargs), inputs)
+        self._inputs = _Saved((loaded.args, loaded.kwargs, loaded.targets), inputs)
         self._in_float64 = False
         # On the CPU, what each tensor was last given: by its id.
         self._given: dict[int, torch.Tensor] = {}
@@ -120,6 +120,8 @@ class ModelState:
     def _in_inputs(self) -> Iterator[tuple[str, Any]]:
         for key, value in [*enumerate(self.loaded.args), *self.loaded.kwargs.items()]:
             yield from walk(value, f"input[{key!r}]", _module_parts)
+        if self.loaded.targets is not None:
+            yield from walk(self.loaded.targets, "input targets", _module_parts)
 
 
 def identical(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .protocol import Spec
+from .protocol import Arithmetic, Spec
 from .tensors import named_tensors, tensors_in
 
 # The operators that do most of a model's arithmetic.
@@ -73,6 +73,16 @@ class Observer(EagerMode):
     def held_storages(self) -> list[torch.UntypedStorage]:
         """What it read but did not make, wherever the model keeps that."""
         return [storage for reference in self._read if (storage := reference()) is not None]
+
+    def arithmetic(self, spec: Spec) -> Arithmetic | None:
+        """The quickest that its products had. By default only a card's convolutions have TF32."""
+        for name in ("bfloat16", "float16"):
+            if getattr(torch, name) in self._heavy_dtypes:
+                return name
+        if {*self._heavy_dtypes} != {torch.float32}:
+            return None
+        tf32 = bool(self._channels_last) if spec.allows_tf32 is None else spec.allows_tf32
+        return "tf32" if tf32 and spec.device == "cuda" else "float32"
 
     def doubts(self, spec: Spec) -> Iterator[str]:
         if spec.amp_dtype and getattr(torch, spec.amp_dtype) not in self.dtypes:

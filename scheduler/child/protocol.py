@@ -12,11 +12,12 @@ from ...schemas.evidence import Environment, GeneratedGraph, Pass, Source
 from ...schemas.setting import DeviceType, Setting
 
 Side = Literal["eager", "backend"]
+Arithmetic = Literal["float32", "tf32", "float16", "bfloat16"]
 SIDES: tuple[Side, ...] = ("eager", "backend")
 # The fields of a spec that a hook gets by naming them.
 OFFERED_TO_HOOKS = (
     *("scale", "input_set", "params", "pretrained", "detections"),
-    *("batch_size", "mode", "device", "data_dir"),
+    *("batch_size", "mode", "device", "data_dir", "prompt_tokens", "new_tokens"),
 )
 TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1e-2}
 # With no reference, both sides' rounding must fit within the tolerance alone.
@@ -86,6 +87,8 @@ class Code:
     params: dict[str, Any] = field(default_factory=dict)
     # A whole job runs as it is written.
     may_compile: bool = False
+    # The function that is its training step.
+    step: str | None = None
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,8 @@ class Spec(Setting):
     # Whether it is measured by upstream's method.
     upstream: bool = False
     params: dict[str, Any] = field(default_factory=dict, hash=False)
+    # Whether the setting changed any of those.
+    changes_params: bool = False
     workload: str = "step"
     # Whether a model that has an `invoke()` is stepped by that.
     own_step: bool = False
@@ -223,6 +228,8 @@ class Block:
     recompiled: str | None = None
     skipped_optimizer_steps: int | None = None
     loss: float | None = None
+    # Of a generation: how much of each sample had passed at its first token.
+    first_token_ms: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -232,6 +239,8 @@ class Observed:
     threads: int
     suspect: list[str]
     flops: int | None = None
+    # What those are computed in, at best.
+    arithmetic: Arithmetic | None = None
 
 
 @dataclass(frozen=True)
@@ -324,6 +333,12 @@ class Commands(Protocol):
     def peak_memory(self, side: Side) -> int: ...
 
     def observe(self) -> Observed: ...
+
+    def peak_flops(self, arithmetic: Arithmetic) -> float:
+        """For each second, in the quickest product of two large matrices."""
+
+    def card_memory(self, device: DeviceType) -> int | None:
+        """All that the device has, in bytes, if it is not the host's."""
 
     def count_detections(self) -> int | None:
         """In an eager forward pass, by the model's own `count`, if it has one."""

@@ -61,7 +61,8 @@ def take_step(
     with state.autocast():
         output = forward(*loaded.args, **loaded.kwargs)
         output = list(output) if isinstance(output, Iterator) else output
-        loss = loaded.loss(output) if loaded.spec.training and with_backward else None
+        trains = loaded.spec.training and with_backward
+        loss = loaded.loss(output) if trains and not loaded.program else None
         lazy_parts = finish_lazy_parts(output)
     # Before the backward pass, which may reuse the memory of a replayed graph's outputs.
     own_modules = {id(module) for module in loaded.module.modules()}
@@ -73,6 +74,9 @@ def take_step(
         scale = _LOSS_SCALE if loaded.spec.amp_dtype == "float16" else 1.0
         (loss * scale).backward()
         _add_gradients(result, state, scale)
+    elif trains:
+        # The model's own step has made them.
+        _add_gradients(result, state, 1.0)
     for name, value in state.named():
         if isinstance(value, torch.Tensor):
             if (untouched := state.untouched(value)) is None:

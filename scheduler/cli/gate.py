@@ -39,7 +39,8 @@ def _words(known: Sequence[str]) -> Callable[..., tuple[str, ...]]:
     "metrics",
     multiple=True,
     callback=_words(list(METRICS)),
-    help="Judge these as well as latency: speedup, cold_start, memory, compile_calls.",
+    help="Judge these as well as latency, ttft and tpot: speedup, cold_start, memory, "
+    "compile_calls, tokens_per_s.",
 )
 @click.option(
     "--allow",

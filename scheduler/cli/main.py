@@ -22,6 +22,7 @@ COMMANDS = {
     **dict.fromkeys(("import", "export"), "files"),
     **dict.fromkeys(("status", "logs"), "watch"),
     **{name: name for name in ("repro", "prune")},
+    "search-batch-size": "search",
 }
 # They start no process, and end within seconds.
 _SHORT_COMMANDS = ("list", "plan", "validate", "gate")
@@ -37,7 +38,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f".{COMMANDS[cmd_name]}", __package__)
-        command: click.Command = getattr(module, f"{cmd_name}_command")
+        command: click.Command = getattr(module, f"{cmd_name}_command".replace("-", "_"))
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,11 @@ from benchfleet.scheduler.driver.interruption import Interruption
 from benchfleet.schemas.errors import ExitCode, UserError
 
 if TYPE_CHECKING:
+    from benchfleet.scheduler.driver.plan_source import PlanSource
     from benchfleet.scheduler.driver.record import RunRecord
+    from benchfleet.schemas.row import Row
+
+Show = Callable[["RunRecord", list["Row"]], None]
 
 
 @click.command("run", cls=Command, ends_by_itself=True)
@@ -62,10 +67,28 @@ def compare_command(interrupted: Interruption, /, output_format: str, **flags: A
 def _measure(
     flags: dict[str, Any], output_format: str, interrupted: Interruption, comparing: bool
 ) -> ExitCode:
-    from benchfleet.scheduler.cli.flags.request import comparison_from, plan_source, run_options
+    from benchfleet.scheduler.cli.flags.request import comparison_from, plan_source
+
+    def show(record: "RunRecord", rows: list["Row"]) -> None:
+        from benchfleet.scheduler.cli.output.summary import print_comparison, print_summary
+
+        if record.plan.comparison:
+            print_comparison(record.run, rows, output_format)
+        elif rows or output_format == "json":
+            print_summary(record.run, rows, [], output_format)
 
     source = plan_source(flags, comparison_from(flags) if comparing else None)
+    return measure(source, flags, output_format, interrupted, show)
 
+
+def measure(
+    source: "PlanSource",
+    flags: dict[str, Any],
+    output_format: str,
+    interrupted: Interruption,
+    show: Show,
+) -> ExitCode:
+    from benchfleet.scheduler.cli.flags.request import run_options
     from benchfleet.scheduler.cli.output.progress import ProgressDisplay
     from benchfleet.scheduler.driver.driver import Driver
 
@@ -73,7 +96,7 @@ def _measure(
     # The live display would draw over the debugger's prompt.
     with nullcontext() if "pdb_output_fd" in flags else progress:
         record = Driver(source, run_options(flags), progress, interrupted).run()
-    code = _report(record, output_format)
+    code = _report(record, output_format, show)
     if not interrupted():
         return code
     say("interrupted: --resume, with the same flags, runs what is missing")
@@ -82,15 +105,11 @@ def _measure(
     return ExitCode.INTERRUPTED
 
 
-def _report(record: "RunRecord", output_format: str) -> ExitCode:
-    from benchfleet.scheduler.cli.output.summary import print_comparison, print_summary
+def _report(record: "RunRecord", output_format: str, show: Show) -> ExitCode:
     from benchfleet.scheduler.executors.ray.launcher import how_to_fetch
 
     rows, csv_files = record.close(), record.write_output()
-    if record.plan.comparison:
-        print_comparison(record.run, rows, output_format)
-    elif rows or output_format == "json":
-        print_summary(record.run, rows, [], output_format)
+    show(record, rows)
     code, why = record.exit_code(rows)
     if why:
         say(why)

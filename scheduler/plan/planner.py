@@ -8,6 +8,7 @@ from operator import mul
 
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.model_zoo.suites import read_suite
+from benchfleet.scheduler.plan import sweeps
 from benchfleet.scheduler.plan.costs import Observation, estimate_costs
 from benchfleet.scheduler.plan.partitioning import balanced, contiguous
 from benchfleet.scheduler.plan.request import Request
@@ -37,7 +38,7 @@ class Planner:
         self._suite_name = request.suite or _default_suite(request, named)
         self._suite = _suite_for(request, self._suite_name, warn)
         asked = _asked_for(request, self._suite)
-        settings = [Setting(**one) for one in asked]
+        settings = [replace(Setting(**one), params={}) for one in asked]
 
         baseline_zoos = request.comparison.baseline_zoos if request.comparison else ()
         catalogue = Catalogue(request.all_zoos, warn, request.checkout_skips, baseline_zoos)
@@ -48,6 +49,9 @@ class Planner:
         self.models: dict[str, Model] = {}
         self.cases: list[Case] = []
         models = list(filter(self._wanted, map(selection.read, allowed)))
+        if swept := [one["params"] for one in asked if "params" in one]:
+            # Of all that are selected, since a filter may leave a shard none that has the key.
+            sweeps.check_known(swept, [*map(selection.read, selection.names)])
         _check_crossed_size(asked, models)
         for model in models:
             if cases := cases_of(model, asked):
@@ -131,13 +135,23 @@ def _asked_for(request: Request, suite: Suite) -> list[Asked]:
     counts = [prod(map(len, axes.values())) for axes in grids]
     longest = [sum(max(len(str(v)) for v in values) for values in g.values()) for g in grids]
     _check_size("the settings", sum(counts), sum(map(mul, counts, longest)))
-    settings = [dict(zip(g, row, strict=True)) for g in grids for row in product(*g.values())]
+    settings: list[Asked] = [
+        # Its `params` are still lists of values.
+        dict(zip(axes, row, strict=True)) | ({"params": swept} if swept else {})
+        for axes, grid in zip(grids, suite.settings, strict=True)
+        for swept in [suite.params | grid.params | request.grid.params]
+        for row in product(*axes.values())
+    ]
     if request.grid.amp_dtype and not any(
         setting.get("precision") == "amp" for setting in settings
     ):
         raise UserError("--amp-dtype needs --amp")
     if request.grid.optimizer and not any(Setting(**one).optimizer for one in settings):
         raise UserError("--optimizer needs --training, and is not for --accuracy")
+    if request.grid.compile_step and not any(Setting(**one).compile_step for one in settings):
+        raise UserError("--compile-step needs --training, and is not for --accuracy")
+    if all(Setting(**one).generate and one.get("mode") == "training" for one in settings):
+        raise UserError("--generate is inference: drop --training")
     if request.comparison:
         # A suite's accuracy cases have no time to compare.
         settings = [setting for setting in settings if setting.get("kind") != "accuracy"]
@@ -150,6 +164,9 @@ def _check_crossed_size(asked: Sequence[Asked], models: Sequence[Model]) -> None
     """Before any case is made. A setting that names no input set is run with each."""
     with_each_set = sum(len(model.metadata.input_sets) or 1 for model in models)
     counts = [len(models) if one.get("input_set") else with_each_set for one in asked]
+    for k, one in enumerate(asked):
+        if "params" in one:
+            counts[k] *= max((sweeps.count_points(m, one["params"]) for m in models), default=1)
     sizes = (sum(len(str(value)) for value in one.values()) for one in asked)
     _check_size("the models and settings", sum(counts), sum(map(mul, counts, sizes)))
 
@@ -170,7 +187,12 @@ def _why_no_case(model: Model) -> str:
 
 
 def cases_of(model: Model, asked: Sequence[Asked]) -> list[Case]:
-    settings = dict.fromkeys(setting for one in asked for setting in _fitted(model, one))
+    settings = dict.fromkeys(
+        setting
+        for one in asked
+        for params in sweeps.points(model, one.get("params", {}))
+        for setting in _fitted(model, one | {"params": params})
+    )
     return [Case(model=model.name, setting=setting) for setting in settings]
 
 

@@ -76,18 +76,23 @@ class TimedScenario(Scenario):
 
 
 def scenario_for(attempt: Attempt) -> Scenario:
-    """That of one process: a job's, or else the one that is named after the setting's kind."""
-    return _named(
-        "job" if attempt.model.metadata.workload == "job" else attempt.setting.kind, attempt
-    )
+    """That of one process. Most are named after the setting's kind."""
+    if attempt.model.metadata.workload == "job":
+        return _named("job", attempt)
+    generates = attempt.setting.generate and attempt.setting.kind == "performance"
+    return _named("generation" if generates else attempt.setting.kind, attempt)
 
 
 def run_case(attempt: Attempt) -> None:
-    comparing = attempt.setup.config.comparison is not None
-    (_named("compare", attempt) if comparing else scenario_for(attempt)).run()
+    if attempt.setup.config.comparison:
+        _named("compare", attempt).run()
+    elif attempt.setting.batch_search:
+        _named("batch_search", attempt).run()
+    else:
+        scenario_for(attempt).run()
 
 
 def _named(name: str, attempt: Attempt) -> Scenario:
     module = importlib.import_module(f".{name}", __package__)
-    scenario: Scenario = getattr(module, name.title())(attempt)
+    scenario: Scenario = getattr(module, name.title().replace("_", ""))(attempt)
     return scenario

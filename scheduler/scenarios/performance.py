@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
-from benchfleet.scheduler.child.protocol import SIDES, Block, Side
+from benchfleet.scheduler.child.protocol import SIDES, Arithmetic, Block, Side
 from benchfleet.scheduler.scenarios.base import TimedScenario
+from benchfleet.scheduler.scenarios.peak import note_peak
 from benchfleet.scheduler.scenarios.timing import intervals
 from benchfleet.scheduler.scenarios.timing.rounds import Timing, time_in_turns
 from benchfleet.scheduler.scenarios.timing.warm_up import (
@@ -30,6 +31,8 @@ _UPSTREAMS_WARMUP_STEPS = 5
 
 
 class Performance(TimedScenario):
+    _arithmetic: Arithmetic | None = None
+
     def run(self) -> None:
         with self.attempt.setup.parents.empty_folder() as cache:
             with self.started(cache):
@@ -78,7 +81,8 @@ class Performance(TimedScenario):
         if row.cudagraph_skips:
             attempt.doubt(f"{row.cudagraph_skips} graph(s) ran without cudagraphs")
         attempt.enter("observing")
-        attempt.fill(commands.observe())
+        attempt.fill(observed := commands.observe())
+        self._arithmetic = observed.arithmetic
         attempt.enter("memory")
         row.peak_memory_bytes = commands.peak_memory("backend")
         super().finish()
@@ -125,6 +129,8 @@ class Performance(TimedScenario):
             attempt.enter("trace")
             commands.trace(str(path := self.process.tmp / "trace.json"))
             attempt.trace = gzip.compress(path.read_bytes())
+        if self.row.flops and self._arithmetic and not self.row.parallel:
+            note_peak(attempt, commands, self._arithmetic)
 
     def _warm_start(self, cache: Path) -> None:
         self.attempt.enter("warm start")
@@ -160,6 +166,8 @@ class Performance(TimedScenario):
             row.device_latency_ms = median(on_device)
         if not attempt.batch_size_in_doubt:
             row.throughput_per_s = (row.batch_size or 1) * 1000 / latency
+        if row.flops and row.peak_flops_per_s:
+            row.share_of_peak = row.flops * 1000 / latency / row.peak_flops_per_s
         if row.backend != "eager" and row.cold_start_s:
             row.compile_s = max(0, row.cold_start_s - latency / 1000)
         if not settled:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import duckdb
@@ -56,10 +57,7 @@ def stream(results: Results, sql: str) -> Iterator[pa.Table]:
     while True:
         try:
             with _connect(results.folder, files, with_attempts) as database:
-                statements = database.extract_statements(sql)
-                if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                    raise UserError("query is read-only: give exactly one SELECT statement")
-                reader = database.sql(sql).to_arrow_reader(_ROWS_AT_ONCE)
+                reader = database.sql(_one_query(database, sql)).to_arrow_reader(_ROWS_AT_ONCE)
                 for batch in reader:
                     begun = True
                     yield pa.Table.from_batches([batch])
@@ -74,6 +72,20 @@ def stream(results: Results, sql: str) -> Iterator[pa.Table]:
             if begun:
                 cause = "a run was compacted while it was being printed: ask again"
                 raise IncompleteError(f"the answer is incomplete, since {cause}") from error
+
+
+def _one_query(database: duckdb.DuckDBPyConnection, sql: str) -> str:
+    kinds = [statement.type for statement in database.extract_statements(sql)]
+    if kinds == [duckdb.StatementType.SELECT]:
+        return sql
+    if kinds == [duckdb.StatementType.MULTI]:
+        # So DuckDB calls any statement with a PIVOT in it. Only a query can stand in brackets.
+        text = sql.encode()
+        end = next((at for at, _ in duckdb.tokenize(sql) if text[at : at + 1] == b";"), len(text))
+        with suppress(duckdb.ParserException):
+            database.extract_statements(bracketed := f"from ({text[:end].decode()}\n)")
+            return bracketed
+    raise UserError("query is read-only: give exactly one SELECT statement")
 
 
 def _quoting_hint(message: str, sql: str) -> str:

@@ -25,6 +25,7 @@ from benchfleet.schemas.batch_size import BatchSizeRefused, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.device import NamedDevice
 from benchfleet.schemas.metadata import BatchSizeRules, InputSet
+from benchfleet.schemas.params import with_changes
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.status import Status
 from benchfleet.schemas.validation import check_data
@@ -239,13 +240,14 @@ class Attempt:
             "device": self.device.type,
             "amp_dtype": self.setting.amp_dtype_on(self.device.type),
             "batch_size": self.row.batch_size or 1,
+            "params": with_changes(metadata.params, self.setting.params),
         }
         return Spec(
             **vars(self.setting) | decided,
             model=self.model.name,
             upstream=self.method.upstream,
             threads=self.runtime.threads,
-            params=metadata.params,
+            changes_params=bool(self.setting.params),
             workload=metadata.workload,
             data_dir=data_dir and str(self.setup.config.working_folder / data_dir),
             input_file=self._input_file(),

@@ -133,7 +133,7 @@ class Setup:
         ):
             raise CaseEnded("skipped", how_to_install(absent))
         folder, is_job = str(self.folder_of(model)), metadata.workload == "job"
-        code = Code(folder, metadata.builder, model.loader, metadata.params, may_compile=is_job)
+        code = Code(folder, metadata.builder, model.loader, metadata.params, is_job, metadata.step)
         return process.commands.import_model(code)
 
     @property

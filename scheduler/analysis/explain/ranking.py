@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from benchfleet.scheduler.analysis.explain import kernels, machine
 from benchfleet.scheduler.analysis.explain.stored_case import StoredCase
-from benchfleet.scheduler.analysis.gate.bands import CALLS_THRESHOLD
+from benchfleet.scheduler.analysis.gate.bands import CALLS_THRESHOLD, NARROWEST
 from benchfleet.schemas.changes import changed_reasons
 from benchfleet.schemas.evidence import Cause, CauseKind, decode_causes
 from benchfleet.schemas.identity import mismatches
@@ -44,11 +44,32 @@ def causes_between(
         *unused,
     ]
     ranked = [*{(one.cause, one.where): one for one in ranked}.values()]
-    if ranked or not moved:
+    if not moved:
+        return ranked
+    if ranked := ranked + _phases(old.row, new.row):
         return ranked
     has_evidence = old.evidence and new.evidence
     why = "nothing that is stored differs" if has_evidence else "a side has only its columns"
     return [Cause("unknown", "unexplained", detail=f"{why}; `compare --explain` measures a cause")]
+
+
+def _phases(old: Row, new: Row) -> list[Cause]:
+    """Of a generation: where its time moved, though not why."""
+    if not (old.ttft_ms and new.ttft_ms and old.new_tokens and old.new_tokens == new.new_tokens):
+        return []
+    phases = {"prefill: ttft_ms": (old.ttft_ms, new.ttft_ms, 1)}
+    if old.tpot_ms and new.tpot_ms:
+        phases["decode: tpot_ms"] = old.tpot_ms, new.tpot_ms, old.new_tokens - 1
+    moved = {name: (after - before) * times for name, (before, after, times) in phases.items()}
+    whole, detail = (
+        sum(moved.values()),
+        "the time moved here; `compare --explain` finds its kernels",
+    )
+    return [
+        Cause("unknown", name, *phases[name][:2], moved[name] / whole, detail=detail)
+        for name in sorted(moved, key=lambda name: -abs(moved[name]))
+        if whole and abs(phases[name][1] / phases[name][0] - 1) >= NARROWEST
+    ]
 
 
 def _asked(old: Row, new: Row) -> Iterator[Cause]:

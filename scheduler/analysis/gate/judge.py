@@ -11,7 +11,14 @@ from benchfleet.scheduler.analysis.gate.baseline import BaselineRows, mismatches
 from benchfleet.scheduler.analysis.gate.counts import judge_counts
 from benchfleet.scheduler.analysis.gate.outcome import Finding
 from benchfleet.scheduler.analysis.gate.sides import Entry
-from benchfleet.scheduler.analysis.metrics import ACCURACY, METRICS, Metric, doubts_on, is_lasting
+from benchfleet.scheduler.analysis.metrics import (
+    ACCURACY,
+    ALWAYS_JUDGED,
+    METRICS,
+    Metric,
+    doubts_on,
+    is_lasting,
+)
 from benchfleet.scheduler.formats.foreign import TARGET
 from benchfleet.scheduler.formats.upstream.records import word_for
 from benchfleet.schemas.status import FAILURES, VERDICTS
@@ -26,7 +33,7 @@ class Judge:
     def __init__(self, threshold: float | None, metrics: tuple[str, ...]) -> None:
         self._threshold = threshold
         self._given = None if threshold is None else bands.fixed(threshold, "--threshold")
-        self._metrics = [METRICS[name] for name in dict.fromkeys(("latency", *metrics))]
+        self._metrics = [METRICS[name] for name in dict.fromkeys((*ALWAYS_JUDGED, *metrics))]
 
     def __call__(self, actual: Entry, baseline: BaselineRows) -> Finding:
         expected = baseline.entries[0] if baseline.entries else None

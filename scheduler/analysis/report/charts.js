@@ -213,7 +213,7 @@ function trendChart(node, trend, history) {
   const margin = Math.max(0.08 * (high - low), (low / 10 - (high - low)) / 2);
   plot(node, [line], {
     xaxis: dated ? { type: "date" } : { title: { text: "runs, oldest first" }, tickformat: "d" },
-    yaxis: { title: { text: "latency ms" }, range: [low - margin, high + margin] },
+    yaxis: { title: { text: trend.title }, range: [low - margin, high + margin] },
     margin: { l: 10, r: 24, t: 22, b: 10 },
     shapes: trend.shifts.map((shift) => ({
       type: "line", x0: x[shift.index], x1: x[shift.index], yref: "paper", y0: 0, y1: 1,
@@ -226,4 +226,38 @@ function trendChart(node, trend, history) {
   });
   const suspect = Object.keys(trend.doubts).length;
   return `Over ${counted(trend.values.length, "run")}${suspect ? `, of which ${suspect} suspect (rings)` : ""}.`;
+}
+
+function curveChart(node, curve) {
+  const scaling = curve.axis === "world_size";
+  const values = [...new Set(curve.lines.flatMap((line) => line.x))];
+  const numeric = values.every((value) => typeof value === "number");
+  const along = (line) => (numeric ? line.x : line.x.map(plain));
+  const traces = curve.lines.flatMap((line, k) => {
+    const color = PHASE_COLOURS[k % PHASE_COLOURS.length];
+    const named = (word) => plain(`${line.name} ${word}`.trim());
+    const efficiency = (point) => (line.efficiency?.[point] ? `<br>efficiency ${figure(100 * line.efficiency[point])}%` : "");
+    const dotted = (word, y) => ({
+      x: along(line), y, name: named(word), mode: "lines", line: { color, width: 1, dash: "dot" }, hoverinfo: "name+y",
+    });
+    return [
+      {
+        x: along(line), y: line.y, name: named(line.name ? "" : "measured"), mode: "lines+markers", line: { color, width: 1.5 },
+        marker: markers(line.suspect, 6),
+        hovertext: line.suspect.map((suspect, point) => named("") + efficiency(point) + doubts({ suspect })),
+        hovertemplate: "%{x}: %{y:.4~g}<br>%{hovertext}<extra></extra>",
+      },
+      ...(line.eager?.some(Boolean) ? [dotted("eager", line.eager)] : []),
+      ...(scaling ? [dotted("ideal", line.x.map((size) => (line.y[0] * size) / line.x[0]))] : []),
+    ];
+  });
+  // Sizes usually double.
+  const wide = numeric && Math.min(...values) > 0 && Math.max(...values) > 16 * Math.min(...values);
+  plot(node, traces, {
+    xaxis: { title: { text: plain(curve.axis) }, ...(numeric ? { type: wide ? "log" : "linear", tickvals: values } : { type: "category" }) },
+    yaxis: { title: { text: curve.title }, rangemode: "tozero" },
+    showlegend: traces.length > 1,
+  });
+  const suspect = curve.lines.some((line) => line.suspect.some(Boolean)) ? " Rings are suspect." : "";
+  return `${scaling ? "All ranks together; the ideal is in proportion to the smallest size" : counted(values.length, "value")}.${suspect}`;
 }

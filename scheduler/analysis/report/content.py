@@ -7,6 +7,7 @@ from benchfleet.scheduler.analysis.explain import causes_in
 from benchfleet.scheduler.analysis.gate.outcome import GateResult, Judged
 from benchfleet.scheduler.analysis.report.causes import opened, repro_command
 from benchfleet.scheduler.analysis.report.cells import counted, joined, outcome_words, table, words
+from benchfleet.scheduler.analysis.report.curves import curves
 from benchfleet.scheduler.analysis.report.trends import trends
 from benchfleet.scheduler.analysis.series import date_of
 from benchfleet.scheduler.analysis.side_by_side import releases, side_by_side, variants
@@ -32,6 +33,7 @@ _CHARTED = {
     *("cold_start_s", "compile_s", "compile_phases_s"),
     *("peak_memory_bytes", "eager_peak_memory_bytes"),
 }
+_STEP_TIMES = ("latency_ms", "ttft_ms", "tpot_ms")
 # By case id.
 _Words = dict[str, list[str]]
 
@@ -90,6 +92,7 @@ def content(
             title: table(columns, [_with_sides(line, found) for line in lines])
             for title, columns, lines in alike
         },
+        "curves": curves(rows, found),
         "history": trends(run, earlier, rows + absent, judged),
         "changes": changes and _changes(changes, found, commands),
     }
@@ -169,7 +172,7 @@ def _changes(outcome: GateResult, found: _Words, commands: dict[str, str]) -> Re
 def _change(case: Judged, found: _Words, commands: dict[str, str]) -> Record:
     record = case.record()
     case_id = case.actual.case_id if case.actual else ""
-    slower = record["verdict"] == "regressed" and record["metric"] == "latency_ms"
+    slower = record["verdict"] == "regressed" and record["metric"] in _STEP_TIMES
     own = words(record["name"], record["setting"], record["input_set"], record["verdict"])
     return record | {
         "verdict": tables.marked(record["verdict"], record),

@@ -98,6 +98,26 @@ function addTrends() {
   return true;
 }
 
+function addCurves(id, belongs) {
+  const curves = (data.curves ?? []).filter(belongs);
+  const [select, chart] = [part(id, "select"), part(id, ".chart")];
+  const show = (curve) => {
+    select.hidden = chart.hidden = !curve;
+    if (curve) select.value = curves.indexOf(curve);
+    caption(id, curve ? curveChart(chart, curve) : NO_MATCH);
+  };
+  select.onchange = () => {
+    remember({ [id]: curves[select.value].label });
+    show(curves[select.value]);
+  };
+  onFilter.push((matches) => {
+    const listed = curves.filter(matches);
+    select.replaceChildren(...listed.map((curve) => element("option", { value: curves.indexOf(curve) }, curve.label)));
+    show(listed.find((curve) => curve.label === state[id]) ?? listed[0]);
+  });
+  return curves.length > 0;
+}
+
 function addShifts() {
   const describe = (count) => [`${counted(count, "lasting shift")}. Choose one to see its trend.`];
   return addTable("shifts", shifts, describe, (line) => () => {
@@ -142,6 +162,8 @@ const filled = {
   changes: addJudged("changes", data.changes),
   speedups: addChart("speedups", speedupChart, (item) => item.speedup),
   trends: addTrends(),
+  curves: addCurves("curves", (curve) => curve.axis !== "world_size"),
+  scaling: addCurves("scaling", (curve) => curve.axis === "world_size"),
   shifts: addShifts(),
   variants: addTable("variants", data.alike?.["Backends and variants"], () => ["In brackets is each figure over the first in its line."]),
   releases: addTable("releases", data.alike?.["Side by side"], () => ["The ratio is the last figure over the first."]),

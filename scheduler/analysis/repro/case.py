@@ -15,6 +15,7 @@ from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.errors import UserError, Warn
 from benchfleet.schemas.evidence import CaseEvidence
 from benchfleet.schemas.metadata import InputSet
+from benchfleet.schemas.params import with_changes
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.setting import Method, Setting, stated
 
@@ -22,7 +23,7 @@ from benchfleet.schemas.setting import Method, Setting, stated
 _SWITCHES = {
     *("mode", "kind", "device", "backend", "precision", "batch_size", "input_set", "scale"),
     *("cudagraphs", "dynamic", "freezing", "compile_mode", "channels_last", "deterministic"),
-    *("pretrained", "python", "amp_dtype", "tf32", "optimizer", "env"),
+    *("pretrained", "python", "amp_dtype", "tf32", "optimizer", "env", "params", "batch_search"),
 }
 NOT_DYNAMO = ("eager", "jit", "export", "aot_inductor")
 _OWN_BACKENDS = (*NOT_DYNAMO, "inductor", "dynamo_eager")
@@ -76,6 +77,8 @@ def _why_not(row: Row, model: Model, setting: Setting, method: Method) -> str | 
         return f"it never ran ({row.status}: {headline})"
     if model.loader == "command":
         return "it is a shell command, which runs as it is"
+    if model.metadata.step and setting.mode == "training":
+        return "scripts do not have a model's own step"
     if method.upstream and (setting.mode, setting.kind) == ("training", "performance"):
         return "it has upstream's training step. Run it without --upstream-method"
     if headline.startswith(("nothing was compared", "amp was not active")):
@@ -107,13 +110,13 @@ def _spec(row: Row, model: Model, setting: Setting, method: Method) -> protocol.
         "device": row.device,
         "amp_dtype": row.amp_dtype,
         "batch_size": row.batch_size or setting.batch_size or 1,
+        "params": with_changes(metadata.params, setting.params),
         "python": setting.python or method.python,
     }
     return protocol.Spec(
         **vars(setting) | decided,
         upstream=method.upstream,
         threads=row.threads or 1,
-        params=metadata.params,
         workload=metadata.workload,
         data_dir=method.data_dir and str(Path(method.data_dir).absolute()),
         input_file=inputs.file,

@@ -2,10 +2,10 @@
 
 from ..loaded_model import LoadedModel
 from .base import Workload
-from .inference import Inference, OwnStep
+from .inference import Generating, Inference, OwnStep
 from .jobs import Epochs
 from .operators import Backward, Forward
-from .training import Training, UpstreamTraining
+from .training import OwnTraining, Training, UpstreamTraining
 
 __all__ = ["Epochs", "OwnStep", "Workload", "workload_for"]
 
@@ -14,5 +14,7 @@ def workload_for(loaded: LoadedModel) -> Workload:
     if loaded.spec.workload == "operator":
         return Backward(loaded) if loaded.spec.training else Forward(loaded)
     if not loaded.spec.training:
-        return Inference(loaded)
+        return Generating(loaded) if loaded.spec.generate else Inference(loaded)
+    if loaded.program:
+        return OwnTraining(loaded)
     return UpstreamTraining(loaded) if loaded.spec.upstream else Training(loaded)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import backends, compile_counters, cudagraphs
+from .. import backends, compile_counters, cudagraphs, programs
 from ..devices import Device
 from ..errors import describe_error
 from ..flops import FlopCounter
@@ -16,6 +16,7 @@ from ..loaded_model import LoadedModel
 from ..memory import bytes_of, tensors_held_by
 from ..model_code import ModelCode
 from ..observation import Observer
+from ..programs.generation import GreedyGeneration
 from ..protocol import Block, Observed, Side
 from ..snapshot import Snapshot
 from ..timing import Step, time_steps
@@ -23,8 +24,6 @@ from .base import Workload
 
 
 class Inference(Workload):
-    """Generating a sequence is one step."""
-
     def __init__(self, loaded: LoadedModel) -> None:
         super().__init__(loaded.spec)
         self.loaded = loaded.with_rewindable_inputs()
@@ -66,14 +65,15 @@ class Inference(Workload):
             return super().observe()
         self._read = seen.held_storages()
         self._doubts += seen.doubts(self.spec)
-        return replace(self._observed(seen.threads), flops=self._flops(counter))
+        flops, arithmetic = self._flops(counter), seen.arithmetic(self.spec)
+        return replace(self._observed(seen.threads), flops=flops, arithmetic=arithmetic)
 
     def _flops(self, counted: FlopCounter) -> int | None:
         return counted.flops
 
     def _step_under(self, observer: Observer) -> None:
         with observer:
-            output = self._run(self.loaded.module)
+            output = self._run(self.loaded.eager)
         self.note_output(output)
 
     def _take_snapshot(self) -> Snapshot:
@@ -81,11 +81,11 @@ class Inference(Workload):
 
     @cached_property
     def _compiled(self) -> Callable[..., Any]:
-        return cudagraphs.as_one_step(backends.prepare(self.loaded), self.spec)
+        return cudagraphs.as_one_step(programs.under_backend(self.loaded), self.spec)
 
     def _forward(self, side: Side) -> Callable[..., Any]:
         # Both sides share one set of weights, so a model that fits alone can be measured.
-        return self.loaded.module if side == "eager" else self._compiled
+        return self.loaded.eager if side == "eager" else self._compiled
 
     def _run(self, forward: Callable[..., Any]) -> object:
         with self.loaded.autocast():
@@ -98,6 +98,22 @@ class Inference(Workload):
 
     def _resident(self) -> list[torch.Tensor]:
         return tensors_held_by(self.loaded.module) + self.loaded.inputs
+
+
+class Generating(Inference):
+    """A step is a whole generation."""
+
+    def time(self, side: Side, steps: int, device: Device) -> Block:
+        generation = self._forward(side)
+        assert isinstance(generation, GreedyGeneration)
+        generation.first_token_ns.clear()
+        block = super().time(side, steps, device)
+        return replace(block, first_token_ms=[ns / 1e6 for ns in generation.first_token_ns])
+
+    @cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        """Each part is a step of its own to cudagraphs, which see no gradient to wait for."""
+        return programs.under_backend(self.loaded)
 
 
 class OwnStep(Inference):

@@ -23,6 +23,9 @@ class Epochs(Workload):
                 "a whole job is timed as it is written: training, in eager and float32"
                 + (", with its own optimizer" if spec.optimizer else "")
             )
+        if spec.generate or spec.compile_step:
+            raise Skip("a whole job is timed as it is written")
+        code.check_params(spec)
         seed_everything()
         match code.required_hook("build_job", spec)():
             case (epoch, str() | None as dataset) if callable(epoch):

@@ -1,4 +1,4 @@
-"""A training step, by our method or by upstream's."""
+"""A training step: ours, the model's own, or upstream's."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -7,48 +7,44 @@ from typing import Any
 
 import torch
 
-from .. import backends, cudagraphs
+from .. import backends, cudagraphs, programs
 from ..devices import Device
-from ..errors import CaseFailure
+from ..errors import CaseFailure, Skip
 from ..loaded_model import LoadedModel
 from ..observation import Observer
-from ..protocol import Block, Side
+from ..optimizers import Optimizers
+from ..programs.training_step import modules_outside_parts
+from ..protocol import Block, Observed, Side
 from ..tensors import tensors_in
 from ..timing import Step
 from .inference import Inference
-from .optimizers import optimizer_for
 
 
 class Training(Inference):
-    """Forward, loss, backward and an optimizer step. The backend compiles the module alone."""
+    """Forward, loss, backward and an optimizer step. By default only the module is compiled."""
 
     def __init__(self, loaded: LoadedModel) -> None:
         super().__init__(loaded)
-        parameters = [p for p in loaded.module.parameters() if p.requires_grad]
-        if not parameters:
-            raise CaseFailure("the model has no parameter to train")
-        self._optimizer = optimizer = optimizer_for(self.spec, parameters, loaded.own_optimizer)
-        groups = optimizer.param_groups if optimizer else []
-        trained = [one for group in groups for one in group["params"]]
+        self._optimizers = loaded.optimizers or Optimizers.of(loaded)
         # Not the optimizer's alone: a gradient that is left is added to, which is other work.
-        self._leaves = [*{id(one): one for one in (*loaded.leaves, *trained)}.values()]
-        scaled = self.spec.amp_dtype == "float16" and not self.spec.upstream
-        self._scaler = torch.amp.GradScaler(self.spec.device, enabled=scaled and bool(optimizer))
+        leaves = (*loaded.leaves, *self._optimizers.parameters)
+        self._leaves = [*{id(one): one for one in leaves}.values()]
         self._loss = torch.zeros(())
-        self._steps = self._updates = 0
-        if optimizer and scaled:
-            optimizer.register_step_post_hook(self._count_update)
+        self._steps = 0
 
     def step(self, side: Side) -> Step:
+        if side == "backend" and self.spec.compile_step:
+            return partial(self._take, self._whole_step)
         return partial(self._run, self._forward(side))
 
     def time(self, side: Side, steps: int, device: Device) -> Block:
-        updates = self._updates
+        before = self._optimizers.updates
         block = super().time(side, steps, device)
         if not self._loss.isfinite().all():
             self._diverged(f"the loss is {self._loss.sum().item()} (NaN or infinite)")
         # On overflow the scaler leaves out the optimizer, and the step does less work.
-        skipped = steps - (self._updates - updates) if self._scaler.is_enabled() else None
+        after = self._optimizers.updates
+        skipped = None if before is None or after is None else max(0, steps - (after - before))
         return replace(block, skipped_optimizer_steps=skipped)
 
     def _step_under(self, observer: Observer) -> None:
@@ -63,20 +59,25 @@ class Training(Inference):
     def _diverged(self, how: str) -> None:
         raise CaseFailure(f"training diverged: {how} after {self._steps} steps")
 
-    def _count_update(self, *_: object) -> None:
-        self._updates += 1
+    @cached_property
+    def _whole_step(self) -> Callable[..., Any]:
+        whole = programs.compiled(self.loaded, partial(self._train, self.loaded.module))
+        return cudagraphs.as_one_step(whole, self.spec)
+
+    def _take(self, step: Callable[..., Any]) -> None:
+        self._end_step(step(*self.loaded.args, **self.loaded.kwargs))
 
     def _run(self, forward: Callable[..., Any]) -> None:
-        loaded = self.loaded
-        with loaded.autocast():
-            output = forward(*loaded.args, **loaded.kwargs)
-            loss = loaded.loss(list(output) if isinstance(output, Iterator) else output)
+        self._end_step(self._train(forward, *self.loaded.args, **self.loaded.kwargs))
+
+    def _train(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> torch.Tensor:
+        with self.loaded.autocast():
+            output = forward(*args, **kwargs)
+            loss = self.loaded.loss(list(output) if isinstance(output, Iterator) else output)
         del output
-        self._scaler.scale(loss).backward()
-        if self._optimizer:
-            self._scaler.step(self._optimizer)
-            self._scaler.update()
-        self._end_step(loss)
+        self._optimizers.scaler.scale(loss).backward()
+        self._optimizers.step()
+        return loss
 
     def _end_step(self, loss: torch.Tensor) -> None:
         cudagraphs.clear_gradients(self._leaves)
@@ -84,8 +85,44 @@ class Training(Inference):
         self._steps += 1
 
     def _resident(self) -> list[torch.Tensor]:
-        state = list(self._optimizer.state.values()) if self._optimizer else []
-        return super()._resident() + tensors_in(state)
+        state = [[*one.state.values()] for one in self._optimizers.each]
+        return super()._resident() + tensors_in((state, self.loaded.targets))
+
+
+class OwnTraining(Training):
+    """The function that the metadata names as `step`. Its gradients are its own to clear."""
+
+    def observe(self) -> Observed:
+        if self.spec.backend != "eager":
+            with modules_outside_parts(self.loaded.module) as paths:
+                self.step("backend")()
+            if paths:
+                self._doubts.append(
+                    f"the step is not all compiled: it calls {paths[0]}, which it did not get as "
+                    "an attribute or item of `model`"
+                )
+        return super().observe()
+
+    def _step_under(self, observer: Observer) -> None:
+        def observed(part: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            with observer:
+                return part(*args, **kwargs)
+
+        assert self.loaded.program
+        self._run(self.loaded.program(self.loaded, lambda part: partial(observed, part)))
+
+    @cached_property
+    def _whole_step(self) -> Callable[..., Any]:
+        # With its parts as well, for where dynamo gives the step up, as at a backward in a loop.
+        whole = programs.compiled(self.loaded, programs.under_backend(self.loaded))
+        return cudagraphs.as_one_step(whole, self.spec)
+
+    def _train(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return forward(*args, **kwargs)
+
+    def _end_step(self, loss: torch.Tensor | float) -> None:
+        self._loss = loss.detach() if isinstance(loss, torch.Tensor) else torch.tensor(loss)
+        self._steps += 1
 
 
 class UpstreamTraining(Training):
@@ -95,7 +132,9 @@ class UpstreamTraining(Training):
         from .upstream_step import UpstreamStep
 
         super().__init__(loaded)
-        self._around = partial(UpstreamStep, optimizer=self._optimizer)
+        if len(optimizers := self._optimizers.each) > 1:
+            raise Skip("upstream's step has one optimizer, and the model has several")
+        self._around = partial(UpstreamStep, optimizer=next(iter(optimizers), None))
         self._eager = self._around(self.loaded)
 
     def step(self, side: Side) -> Step:
@@ -108,9 +147,6 @@ class UpstreamTraining(Training):
             return self._around(replace(self.loaded, module=module))
         whole = backends.prepare(replace(self.loaded, module=self._eager))
         return cudagraphs.as_one_step(whole, self.spec)
-
-    def _take(self, step: Callable[..., Any]) -> None:
-        self._end_step(step(*self.loaded.args, **self.loaded.kwargs))
 
     def _diverged(self, how: str) -> None:
         """Upstream's loss has no lower bound, and its series has these rows."""

@@ -16,11 +16,13 @@ from benchfleet.scheduler.driver.plan_source import FromFile, FromRequest, PlanS
 from benchfleet.scheduler.plan.request import ComparisonRequest, Request
 from benchfleet.scheduler.plan.selection import Filters
 from benchfleet.scheduler.worker import visibility
+from benchfleet.schemas.base import MAX_NAME_LENGTH
 from benchfleet.schemas.comparison import Arm, ComparisonRules
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.run import check_run_id
 from benchfleet.schemas.setting import Method, Setting, variants_in
 from benchfleet.schemas.suite import Grid
+from benchfleet.schemas.text import printable
 
 if TYPE_CHECKING:
     from benchfleet.scheduler.driver.options import RunOptions
@@ -86,6 +88,9 @@ def _request(flags: Flags, variants: dict[str, str]) -> Request:
     axes, method = _axes(flags), _method(flags)
     if len(axes.get("python", ())) == 1:
         (method["python"],) = axes.pop("python")
+    if flags.get("batch_search"):
+        axes |= {"batch_search": [True], "kind": ["performance"], "batch_size": [None]}
+        method |= {"max_batch_size": flags["max_batch_size"]} if flags["max_batch_size"] else {}
     operators = {"tag": flags["tag_filter"], "names": flags["operators"]}
     return Request(
         suite=flags["suite"],
@@ -98,11 +103,22 @@ def _request(flags: Flags, variants: dict[str, str]) -> Request:
         # As upstream, the model that --only names runs even if its checkout would skip it.
         checkout_skips=not flags["only"],
         operators={name: value for name, value in operators.items() if value},
-        grid=Grid.model_validate(axes | {"env": variants}),
+        grid=Grid.model_validate(axes | {"env": variants, "params": _params(flags["param"])}),
         method=method,
         strategy=flags["strategy"] or Request.strategy,
         partition_id=flags["partition_id"],
     )
+
+
+def _params(given: tuple[str, ...]) -> dict[str, list[str]]:
+    params: dict[str, list[str]] = {}
+    for text in given:
+        name, _, listed = (part.strip() for part in text.partition("="))
+        values = [value.strip() for value in listed.split(",") if value.strip()]
+        if not (name and values and text.isprintable() and len(name) <= MAX_NAME_LENGTH):
+            raise UserError(f"--param {printable(text)}: give it as NAME=VALUE,VALUE")
+        params.setdefault(name, []).extend(values)
+    return params
 
 
 def _axes(flags: Flags) -> dict[str, list[Any]]:

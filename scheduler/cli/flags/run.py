@@ -1,7 +1,7 @@
 """The other flags of `run`, `plan` and `compare`. Upstream's spelling holds, if it has one."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 from click.shell_completion import CompletionItem
@@ -15,6 +15,7 @@ from benchfleet.scheduler.cli.flags.types import (
     ShareType,
     list_option,
 )
+from benchfleet.schemas.comparison import ComparedMetric
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.setting import Method, Setting
 
@@ -63,6 +64,8 @@ _WHAT = [
     click.option("--tag-filter", "--tag_filter", type=click.Choice(["short", "long", "all"]),
                  help="Which grids.  [default: short]"),
     list_option("--operators", metavar="A,B", help="Only these operators, such as add,matmul."),
+    click.option("--param", multiple=True, metavar="K=V1,V2",
+                 help="A case for each value of the metadata's params.K; repeatable."),
     _switch("--torch-only", "Drop models that need more than torch."),
     _switch("--no-skip", "Ignore not_implemented rules."),
     click.option("--plan", metavar="FILE", help="Take the plan that `plan --save` wrote."),
@@ -114,7 +117,7 @@ RULE_OPTIONS = [
                  help="A case passes once this slowdown is ruled out.  [default: 0.03]"),
     click.option("--false-alarm", type=ShareType(), metavar="SHARE",
                  help="The chance of any false alarm in the whole run.  [default: 0.01]"),
-    click.option("--metric", type=CommaList(click.Choice(["latency", "cold_start", "memory"])),
+    click.option("--metric", type=CommaList(click.Choice(get_args(ComparedMetric))),
                  multiple=True, metavar="NAME",
                  help="Judge cold_start or memory too, rather than only show them."),
     click.option("--budget", type=SECONDS, metavar="SECONDS",

@@ -67,7 +67,9 @@ class ProgressDisplay:
         if row.flaky and row.status != "ok":
             status += " (known to be flaky)"
         detail = (row.reason or "").partition("\n")[0]
-        if row.speedup:
+        if row.largest_batch_size:
+            detail = f"best at {row.batch_size}, fits {row.largest_batch_size}"
+        elif row.speedup:
             detail = (
                 f"{row.speedup:.2f}x, {row.latency_ms:.4g} ms, cold start {row.cold_start_s:.3g} s"
             )
@@ -77,6 +79,7 @@ class ProgressDisplay:
             detail = f"{row.total_s:.3g} s" + (f" on {row.dataset} data" if row.dataset else "")
         case = f"{row.model} {row.mode} {row.kind} {row.backend} {row.precision}"
         case += f" {row.input_set}" if row.input_set else ""
+        case += f" {row.variant}" if row.params or row.new_tokens or row.world_size else ""
         self.say(f"[{self._done}/{self._total}] {case}: {status}" + (detail and f": {detail}"))
 
     def _render(self) -> Group:

@@ -8,6 +8,7 @@ from benchfleet.scheduler.child.protocol import Block
 from benchfleet.scheduler.scenarios.compare import sequential
 from benchfleet.scheduler.scenarios.compare.pair import ArmProcess
 from benchfleet.scheduler.scenarios.compare.sequential import Judgement
+from benchfleet.scheduler.scenarios.generation import phase_ratios
 from benchfleet.scheduler.scenarios.timing.rounds import contention_of
 from benchfleet.schemas.comparison import ComparedMetric, ComparisonRules
 from benchfleet.schemas.row import Row
@@ -17,6 +18,8 @@ _COLUMNS: dict[ComparedMetric, str] = {
     "latency": "latency_ms",
     "cold_start": "cold_start_s",
     "memory": "peak_memory_bytes",
+    "ttft": "ttft_ms",
+    "tpot": "tpot_ms",
 }
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("regressed", "inconclusive", "improved", "pass")
 
@@ -40,9 +43,9 @@ class Evidence:
         return self._measured[0][0]
 
     @property
-    def latency_changed(self) -> bool:
-        judged = self._judgements.get("latency")
-        return judged is not None and judged.verdict in ("regressed", "improved")
+    def time_changed(self) -> bool:
+        judged = (self._judgements.get(metric) for metric in ("latency", "ttft", "tpot"))
+        return any(one and one.verdict in ("regressed", "improved") for one in judged)
 
     @property
     def decided(self) -> bool:
@@ -57,6 +60,9 @@ class Evidence:
             before, after = (getattr(row, _COLUMNS[metric]) for row in (old, new))
             if before and after:
                 self._ratios[metric].append(after / before)
+        for metric, of_phase in phase_ratios(*(arm.scenario.timed for arm in arms)).items():
+            if getattr(new, _COLUMNS[metric]):
+                self._ratios[metric].append(of_phase)
         self._look(last=False)
 
     def row(self) -> Row:
@@ -69,6 +75,8 @@ class Evidence:
         row.pair_ratios, row.baseline_torch_version = self._ratios["latency"], old.torch_version
         for metric in filter(self._ratios.get, _COLUMNS):
             self._note_figures(metric, row)
+        if row.new_tokens and row.batch_size and row.latency_ms:
+            row.tokens_per_s = row.batch_size * row.new_tokens * 1000 / row.latency_ms
         row.verdict, row.verdict_reason = self._verdict()
         return row
 

@@ -30,7 +30,8 @@ class Compare(Scenario):
         super().__init__(attempt)
         config = attempt.setup.config
         assert config.comparison is not None
-        self._arms, self._rules = config.comparison.arms, config.comparison.rules
+        self._arms = config.comparison.arms
+        self._rules = config.comparison.rules.for_setting(attempt.setting)
         self._share = attempt.assignment.time_share or TimeShare(math.inf, math.inf)
         self._evidence = Evidence(self._rules, config.planned_cases)
         # Why the arms do not take turns, if they do not.
@@ -63,7 +64,7 @@ class Compare(Scenario):
         row = self._take_row(self._evidence.row())
         row.baseline_row_id = self.attempt.evidence.add(self._evidence.baseline.model_dump_json())
         row.alternation = "processes" if self._apart else "turns"
-        if self._rules.explain and self._evidence.latency_changed:
+        if self._rules.explain and self._evidence.time_changed:
             row.causes = encode_causes(self._measured_causes(self._evidence.baseline, row))
         return None
 

@@ -9,6 +9,7 @@ from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.scheduler.scenarios.compare import pair
 from benchfleet.scheduler.worker.messages import TimeShare
 from benchfleet.schemas.comparison import Arm, Comparison, ComparisonRules
+from tests.scheduler.scenarios.test_generation import TIMED
 from tests.support.nvml import watch_as_a_card
 from tests.support.workers import started_worker
 
@@ -202,3 +203,12 @@ def test_jobs_take_turns_by_the_epoch(worker):
     row = worker.measure(**job, metadata="workload: job", mode="training")
     assert (row.verdict, row.final_loss, row.dataset) == ("pass", 0.5, "none")
     assert len(row.samples_ms) == 3 * len(row.pair_ratios)
+
+
+def test_a_generation_is_judged_by_its_first_token_on_its_own(worker):
+    comparison = Comparison(**ARMS, rules=ComparisonRules(tolerance=0.1))
+    lengths = {"prompt_tokens": 5, "new_tokens": 60}
+    row = worker.measure(bottom=TIMED, config={"comparison": comparison}, **lengths)
+    assert (row.verdict, row.verdict_reason) == ("regressed", "ttft +14.3%"), row.reason
+    assert (row.baseline_ttft_ms, row.ttft_ms, row.tpot_ratio) == (7, 8, 1)
+    assert row.ratio == pytest.approx(126 / 125)

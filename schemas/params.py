@@ -24,7 +24,7 @@ def in_type_of(stated: Any, value: Any) -> Any:
     kinds: list[type[Any]] = [type(stated)] if stated is not None else [int, float, bool]
     for kind in [*kinds, float] if kinds == [int] else kinds:
         try:
-            found = TypeAdapter(kind).validate_python(value)
+            found: Any = TypeAdapter(kind).validate_python(value)
         except ValidationError:
             continue
         if math.isfinite(found) and (kind is bool or not isinstance(value, bool)):

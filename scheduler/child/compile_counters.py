@@ -39,15 +39,15 @@ def lowered_graphs() -> int:
 
 @contextmanager
 def counting_breaks() -> Iterator[None]:
-    """As `torch._dynamo.explain` does: the graphs of the first call, less one for each part."""
+    """As `torch._dynamo.explain` does: the graphs of the first call, less one for each region."""
     before = _count("stats", "unique_graphs")
     yield
     if made := _count("stats", "unique_graphs") - before:
-        _counts.setdefault("breaks", max(0, made - _counts.get("parts", 1)))
+        _counts.setdefault("breaks", max(0, made - _counts.get("regions", 1)))
 
 
-def as_one_part(compiled: Callable[..., Any]) -> Callable[..., Any]:
-    """A program begins a graph with each part that it calls, and that is no break."""
+def as_one_region(compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """A program begins a graph with each region that it calls, and that is no break."""
     counters = _utils().counters if "torch._dynamo.utils" in sys.modules else None
 
     def counted(*args: Any, **kwargs: Any) -> Any:
@@ -55,7 +55,9 @@ def as_one_part(compiled: Callable[..., Any]) -> Callable[..., Any]:
             return compiled(*args, **kwargs)
         before = counters["stats"]["unique_graphs"]
         output = compiled(*args, **kwargs)
-        _counts["parts"] = _counts.get("parts", 0) + (counters["stats"]["unique_graphs"] > before)
+        _counts["regions"] = _counts.get("regions", 0) + (
+            counters["stats"]["unique_graphs"] > before
+        )
         return output
 
     return counted

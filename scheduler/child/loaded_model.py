@@ -22,12 +22,12 @@ from .tensors import map_tensors, tensors_in
 
 _SEED = 1337
 
-# Gives what is to be called in place of a part of a program.
-ChangePart = Callable[[Callable[..., Any]], Callable[..., Any]]
+# Gives what is to be called in place of a region of a program.
+ChangeRegion = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def unchanged(part: Callable[..., Any]) -> Callable[..., Any]:
-    return part
+def unchanged(region: Callable[..., Any]) -> Callable[..., Any]:
+    return region
 
 
 def seed_everything() -> None:
@@ -98,7 +98,7 @@ class LoadedModel:
     # Whether `example_inputs` returned a tensor on its own.
     is_lone_input: bool = False
     # Makes what is called in the module's place.
-    program: Callable[["LoadedModel", ChangePart], Callable[..., Any]] | None = None
+    program: Callable[["LoadedModel", ChangeRegion], Callable[..., Any]] | None = None
     # Those that the program steps.
     optimizers: Optimizers | None = None
 

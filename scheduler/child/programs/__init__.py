@@ -1,6 +1,6 @@
 """Work that is more than one call of the module: a model's own training step, or a generation.
 
-A *program* is plain Python around some *parts*. Only the parts are compiled, each on its own.
+A *program* is plain Python around some *regions*. Only the regions are compiled, each on its own.
 """
 
 from collections.abc import Callable
@@ -40,18 +40,18 @@ def under_backend(loaded: LoadedModel) -> Callable[..., Any]:
         return backends.prepare(loaded)
     if loaded.spec.backend == "eager":
         return loaded.eager
-    return loaded.program(loaded, lambda part: compiled(loaded, part))
+    return loaded.program(loaded, lambda region: compiled(loaded, region))
 
 
-def compiled(loaded: LoadedModel, part: Any) -> Callable[..., Any]:
+def compiled(loaded: LoadedModel, region: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        return part(*args, **kwargs)
+        return region(*args, **kwargs)
 
-    # Dynamo goes by code. Two parts that shared it, as two Sequentials do, would count as one that
+    # Dynamo goes by code. Two regions that shared it, as two Sequentials do, would count as one that
     # recompiles, and be given dynamic shapes.
-    call.__code__ = call.__code__.replace(co_name=f"part_{next(_numbers)}")
+    call.__code__ = call.__code__.replace(co_name=f"region_{next(_numbers)}")
     own: Any = call
-    return compile_counters.as_one_part(backends.prepare(replace(loaded, module=own)))
+    return compile_counters.as_one_region(backends.prepare(replace(loaded, module=own)))
 
 
 def _check_backend(spec: Spec, what: str, inputs_go_in_whole: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Greedy generation of an exact number of tokens. Its two parts are prefill and decode."""
+"""Greedy generation of an exact number of tokens. Its two regions are prefill and decode."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,7 @@ import torch
 
 from .. import devices
 from ..errors import CaseFailure, Skip
-from ..loaded_model import ChangePart, LoadedModel, built_module, seed_everything
+from ..loaded_model import ChangeRegion, LoadedModel, built_module, seed_everything
 from ..model_code import ModelCode
 from ..protocol import Spec
 
@@ -23,7 +23,7 @@ class GreedyGeneration:
     """Each has a cache of its own. Called with the prompt, it returns the new tokens."""
 
     def __init__(
-        self, make: Callable[[LoadedModel], Halves], loaded: LoadedModel, change: ChangePart
+        self, make: Callable[[LoadedModel], Halves], loaded: LoadedModel, change: ChangeRegion
     ) -> None:
         self._make, self._loaded, self._change = make, loaded, change
         self._synchronize = devices.open_device(loaded.spec.device).synchronize
@@ -46,7 +46,7 @@ class GreedyGeneration:
         return {"tokens": torch.cat(tokens, 1), "logits": logits}
 
     def _under_forced_tokens(self, prompt: torch.Tensor) -> torch.Tensor:
-        """The prompt's own, over again. Left to choose, two runs would part at the first tie."""
+        """The prompt's own, over again. Left to choose, two runs would region at the first tie."""
         logits, decode = self._prefill(prompt)
         # Copies, since a replayed graph writes over its outputs.
         every = [logits.clone()]

@@ -1,4 +1,4 @@
-"""A training step that the model's own code takes. Its parts are the modules that it calls."""
+"""A training step that the model's own code takes. Its regions are the modules that it calls."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..errors import CaseFailure, Skip
-from ..loaded_model import ChangePart, LoadedModel, unchanged
+from ..loaded_model import ChangeRegion, LoadedModel, unchanged
 from ..model_code import ModelCode
 from ..optimizers import Optimizers
 from ..protocol import Spec
@@ -41,7 +41,7 @@ class TrainingStep:
         function: Callable[..., Any],
         optimizers: Optimizers,
         loaded: LoadedModel,
-        change: ChangePart,
+        change: ChangeRegion,
     ) -> None:
         self._function, self._optimizers, self._loaded = function, optimizers, loaded
         self._model = loaded.module if change is unchanged else StandIn(loaded.module, change)
@@ -98,18 +98,18 @@ class _Checked(TrainingStep):
 
 
 class StandIn:
-    """A module in all but this: a call of it, of a module in it or of its own method is a part.
+    """A module in all but this: a call of it, of a module in it or of its own method is a region.
 
     A compiled module would not do, since `model.generator` of that is the eager one.
     """
 
-    def __init__(self, module: Any, change: ChangePart) -> None:
+    def __init__(self, module: Any, change: ChangeRegion) -> None:
         vars(self).update(_module=module, _change=change, _made={})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return self._module(*args, **kwargs)
-        return self._part(self._module)(*args, **kwargs)
+        return self._region(self._module)(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return self._for(getattr(self._module, name))
@@ -142,21 +142,21 @@ class StandIn:
         if not (isinstance(value, MethodType) and value.__self__ is self._module):
             return value
         is_torchs = value.__module__.startswith("torch.") and value.__name__ != "forward"
-        return value if is_torchs else self._part(value)
+        return value if is_torchs else self._region(value)
 
-    def _part(self, function: Any) -> Callable[..., Any]:
+    def _region(self, function: Any) -> Callable[..., Any]:
         if function not in self._made:
-            self._made[function] = partial(_call_part, self._change(function))
-        part: Callable[..., Any] = self._made[function]
-        return part
+            self._made[function] = partial(_call_region, self._change(function))
+        region: Callable[..., Any] = self._made[function]
+        return region
 
 
-def _call_part(part: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return part(*args, **kwargs)
+def _call_region(region: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return region(*args, **kwargs)
 
 
 @contextmanager
-def modules_outside_parts(model: torch.nn.Module) -> Iterator[list[str]]:
+def modules_outside_regions(model: torch.nn.Module) -> Iterator[list[str]]:
     """The paths of those that a step calls behind its stand-in's back, as by `children()`."""
     paths = {id(module): path or "the model" for path, module in model.named_modules()}
     found: list[str] = []
@@ -164,7 +164,7 @@ def modules_outside_parts(model: torch.nn.Module) -> Iterator[list[str]]:
     def on_event(frame: FrameType, event: str, _: object) -> None:
         if event == "call" and frame.f_code.co_name == "_wrapped_call_impl":
             path, above = paths.get(id(frame.f_locals.get("self"))), frame.f_back
-            while above and above.f_code is not _call_part.__code__:
+            while above and above.f_code is not _call_region.__code__:
                 above = above.f_back
             if path and not above:
                 found.append(path)

@@ -112,7 +112,7 @@ class Generating(Inference):
 
     @cached_property
     def _compiled(self) -> Callable[..., Any]:
-        """Each part is a step of its own to cudagraphs, which see no gradient to wait for."""
+        """Each region is a step of its own to cudagraphs, which see no gradient to wait for."""
         return programs.under_backend(self.loaded)
 
 

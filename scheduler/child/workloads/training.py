@@ -13,7 +13,7 @@ from ..errors import CaseFailure, Skip
 from ..loaded_model import LoadedModel
 from ..observation import Observer
 from ..optimizers import Optimizers
-from ..programs.training_step import modules_outside_parts
+from ..programs.training_step import modules_outside_regions
 from ..protocol import Block, Observed, Side
 from ..tensors import tensors_in
 from ..timing import Step
@@ -94,7 +94,7 @@ class OwnTraining(Training):
 
     def observe(self) -> Observed:
         if self.spec.backend != "eager":
-            with modules_outside_parts(self.loaded.module) as paths:
+            with modules_outside_regions(self.loaded.module) as paths:
                 self.step("backend")()
             if paths:
                 self._doubts.append(
@@ -104,16 +104,16 @@ class OwnTraining(Training):
         return super().observe()
 
     def _step_under(self, observer: Observer) -> None:
-        def observed(part: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        def observed(region: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             with observer:
-                return part(*args, **kwargs)
+                return region(*args, **kwargs)
 
         assert self.loaded.program
-        self._run(self.loaded.program(self.loaded, lambda part: partial(observed, part)))
+        self._run(self.loaded.program(self.loaded, lambda region: partial(observed, region)))
 
     @cached_property
     def _whole_step(self) -> Callable[..., Any]:
-        # With its parts as well, for where dynamo gives the step up, as at a backward in a loop.
+        # With its regions as well, for where dynamo gives the step up, as at a backward in a loop.
         whole = programs.compiled(self.loaded, programs.under_backend(self.loaded))
         return cudagraphs.as_one_step(whole, self.spec)
 

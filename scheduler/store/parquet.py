@@ -77,6 +77,12 @@ def _storable(value: Any) -> Any:
     return as_utf8(value) if isinstance(value, str) else value
 
 
+def where(table: pa.Table, wanted: Iterable[bool]) -> pa.Table:
+    """From bytes, since pyarrow would import pandas to read a list."""
+    marks = pa.Array.from_buffers(pa.uint8(), len(table), [None, pa.py_buffer(bytes(wanted))])
+    return table.filter(marks.cast(pa.bool_()))
+
+
 def to_rows(table: pa.Table) -> list[Row]:
     # Most columns are empty, and converting them would take most of the time.
     names = [name for name in ROW_SCHEMA.names if table[name].null_count < len(table)]
@@ -113,7 +119,10 @@ def encode(tables: Iterable[pa.Table], name: str) -> bytes:
     first = next(rest, concatenate([]))
     schema = first.schema.with_metadata(ROW_SCHEMA.metadata | {_NAME_KEY: name})
     # A query over many runs spends its time on footers, and statistics are half of each.
-    options = {"compression": "zstd", "write_statistics": ["run_id", "model"]}
+    options: dict[str, Any] = {"compression": "zstd", "write_statistics": ["run_id", "model"]}
+    if first.num_rows == 1:
+        # The driver writes one for each case, and would spend most of its time on these.
+        options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
     with pq.ParquetWriter(buffer, schema, **options) as writer:
         for table in chain([first], rest):
             writer.write_table(table, row_group_size=ROWS_PER_GROUP)

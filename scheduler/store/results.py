@@ -5,8 +5,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import compress, count
 
+from benchfleet.scheduler.store import index
 from benchfleet.scheduler.store.folder import Folder, warn_on_stderr
-from benchfleet.scheduler.store.row_files import compact, was_cut_short
+from benchfleet.scheduler.store.row_files import compact, is_compacted, list_names, was_cut_short
 from benchfleet.scheduler.store.run import ORIGIN, PLAN, ImportedRun, RunFolder
 from benchfleet.schemas.errors import IncompleteError, UserError, Warn, did_you_mean
 from benchfleet.schemas.plan import Plan
@@ -71,6 +72,19 @@ class Results:
             # Damage in another run is reported to whoever reads that run.
             with suppress(UserError):
                 compact(folder)
+        self.update_index()
+
+    def update_index(self) -> None:
+        runs = [run.folder for run in self.runs_in_any_order() if run.folder is not self.folder]
+        try:
+            finished = [
+                f"{run.path.rpartition('/')[2]}/{names[0]}"
+                for run, names in zip(runs, self.folder.map(list_names, runs), strict=True)
+                if len(names) == 1 and is_compacted(names[0])
+            ]
+            index.update(self.folder, finished)
+        except UserError as error:
+            self.folder.warn(f"queries will be slower, since their index is out of date: {error}")
 
     def run(self, run_id: str | None = None) -> RunFolder:
         """The run of that id, or else the latest."""

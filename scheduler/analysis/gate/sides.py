@@ -14,7 +14,7 @@ from benchfleet.scheduler.formats.foreign import FileCases, ForeignFile
 from benchfleet.scheduler.formats.importing import read_any, to_row
 from benchfleet.scheduler.formats.text.csv_table import CsvRecord
 from benchfleet.scheduler.formats.text.text_file import read_text
-from benchfleet.scheduler.store.parquet import to_rows
+from benchfleet.scheduler.store.parquet import to_rows, where
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import ImportedRun, RunFolder
 from benchfleet.schemas.case import Case
@@ -67,7 +67,7 @@ class StoredRun:
     def rows(self, case_ids: Collection[str] | None = None) -> list[Row]:
         table = self.run.table()
         if case_ids is not None:
-            table = table.filter([one in case_ids for one in column_values(table["case_id"])])
+            table = where(table, (one in case_ids for one in column_values(table["case_id"])))
         return to_rows(table)
 
 

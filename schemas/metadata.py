@@ -1,16 +1,17 @@
 """A model's `metadata.yaml`."""
 
+import platform
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, StrictBool, field_validator, model_validator
 
-from benchfleet.schemas.base import Count, Name, Positive, Schema, Text
+from benchfleet.schemas.base import Count, Name, Positive, Schema, Share, Text
 from benchfleet.schemas.device import NamedDevice, canonical_name
-from benchfleet.schemas.setting import Mode, Precision, Scale, Setting
+from benchfleet.schemas.setting import AmpDtype, Kind, Mode, Parallel, Precision, Scale, Setting
 
 # TorchBench's words for its tests, and ours. Its `example` test is the accuracy check.
 _TESTS = {"train": "training", "eval": "inference", "example": "accuracy"}
-_SECTIONS = ("devices", "not_implemented", "requires", "params", "input_sets")
+_SECTIONS = ("devices", "not_implemented", "adjustments", "requires", "params", "input_sets")
 
 # Costs are added up, and must stay finite.
 MAX_COST_S = 10**9
@@ -25,8 +26,8 @@ class DeviceSizes(Schema):
         return self.train_batch_size if mode == "training" else self.eval_batch_size
 
 
-class NotImplementedRule(Schema):
-    """Skips the cases that match every condition it states."""
+class Conditions(Schema):
+    """A case meets them if it matches every one that is stated."""
 
     test: (
         Literal["train", "eval", "example", "training", "inference", "accuracy", "performance"]
@@ -34,24 +35,65 @@ class NotImplementedRule(Schema):
     ) = None
     backend: Text | None = None
     device: Text | None = None
+    # The processor's architecture, such as aarch64.
+    machine: Text | None = None
+    kind: Kind | None = None
+    precision: Precision | None = None
+    scale: Scale | None = None
+    dynamic: Literal["shapes", "batch"] | None = None
+    freezing: StrictBool | None = None
+    cudagraphs: StrictBool | None = None
+    parallel: Parallel | Literal["none"] | None = None
+
+    def matches(self, setting: Setting, device: NamedDevice) -> bool:
+        """Ask on the worker, whose machine it is."""
+        same = ("backend", "kind", "precision", "scale", "dynamic", "freezing", "cudagraphs")
+        return (
+            (not self.test or _TESTS.get(self.test, self.test) in (setting.mode, setting.kind))
+            and (not self.device or canonical_name(self.device) in device.keys)
+            and self.machine in (None, platform.machine())
+            and self.parallel in (None, setting.parallel or "none")
+            and all(getattr(self, name) in (None, getattr(setting, name)) for name in same)
+        )
+
+
+class NotImplementedRule(Conditions):
+    """Skips the cases that meet its conditions."""
+
     reason: Text | None = None
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
-        if not (self.test or self.backend or self.device):
+        if not self.stated().keys() - {"reason"}:
             raise ValueError("a rule needs at least one of test, backend and device")
         return self
-
-    def matches(self, setting: Setting, device: NamedDevice) -> bool:
-        return (
-            (not self.test or _TESTS.get(self.test, self.test) in (setting.mode, setting.kind))
-            and (not self.backend or self.backend == setting.backend)
-            and (not self.device or canonical_name(self.device) in device.keys)
-        )
 
     def quote(self) -> str:
         conditions = ", ".join(f"{key}: {value}" for key, value in self.stated().items())
         return f"not_implemented: {{{conditions}}}"
+
+
+class Adjustment(Schema):
+    """What a model needs in the cases that meet `when`. Of two that differ, the later counts."""
+
+    when: Conditions = Field(default_factory=Conditions)
+
+    # In place of what was asked for.
+    precision: Precision | None = None
+    amp_dtype: AmpDtype | None = None
+    cudagraphs: Literal[False] | None = None
+    dynamic: Literal[False] | None = None
+    eval_mode: StrictBool | None = None
+    # Beneath what was asked for.
+    inductor_config: Text | None = None
+
+    tolerance: Positive | None = None
+    # Boolean tensors need only overlap by this share of their union.
+    mask_iou: Share | None = None
+    # Few values say little of eager's own error, so that it gets a larger multiple.
+    noisy_small_tensors: StrictBool | None = None
+    # Whether it is a doubt, and no failure, that dynamo finds no graph in it.
+    may_run_eager: StrictBool | None = None
 
 
 class BatchSizeRules(Schema):
@@ -60,6 +102,9 @@ class BatchSizeRules(Schema):
     default_train_bsize: Count | None = None
     default_eval_bsize: Count | None = None
     allow_customize_bsize: StrictBool | None = None
+    # As if not customisable, but a device's entry still counts.
+    fixed_for_each_device: StrictBool | None = None
+    accuracy_bsize: Count | None = None
     max_accuracy_bsize: Count | None = None
     devices: dict[Text, DeviceSizes] = Field(default_factory=dict)
 
@@ -106,6 +151,7 @@ class Metadata(BatchSizeRules):
     workload: Literal["step", "operator", "job"] = "step"
     input_sets: dict[Name, InputSet] = Field(default_factory=dict)
     not_implemented: tuple[NotImplementedRule, ...] = ()
+    adjustments: tuple[Adjustment, ...] = ()
     requires: tuple[Text, ...] = ()
     params: dict[str, JsonValue] = Field(default_factory=dict)
     cost_s: Cost | dict[Scale, Cost] | None = None

@@ -4,6 +4,8 @@ Each field is declared here and nowhere else. Its flags, its key in a suite, its
 and its word in `variant` all follow. A case process imports this too, so it needs no package.
 """
 
+import re
+from ast import literal_eval
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, Literal
@@ -16,7 +18,10 @@ AmpDtype = Literal["float16", "bfloat16"]
 Scale = Literal["full", "tiny"]
 # `own` is for a model whose code arranges its ranks itself.
 Parallel = Literal["ddp", "fsdp", "tp", "own"]
+Quantization = Literal["int8dynamic", "int8weightonly", "int4weightonly", "noquant"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+
+BACKENDS_OF_INDUCTOR = ("inductor", "aot_inductor")
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,9 @@ class Declaration:
     label: str | None = None
     # Whether a row has a column for it. It then has such a word only if `label` is given.
     column: bool = False
-    # If several values are given: run each, refuse them, or take that of the last flag here.
-    several: Literal["each", "refuse", "last"] = "last"
+    # If several values are given: run each, refuse them, join them with commas, or take that of
+    # the last flag here.
+    several: Literal["each", "refuse", "join", "last"] = "last"
     # Whether the arms of a comparison may differ in it.
     per_arm: bool = True
     # Whether it is a number between 0 and 1.
@@ -106,11 +112,27 @@ class Setting:
         Flag("--dynamic-shapes", "Compile for inputs of any shape.", "shapes"),
         Flag("--dynamic-batch-only", "Compile for any batch size.", "batch"),
         label="dynamic_{}")
+    unbacked: bool = declare(
+        False, Flag("--unbacked-batch-only", "Likewise, and with no guard on that size.", True))
     freezing: bool = declare(
         False, Flag("--freezing", "Let inductor treat weights as constants.", True))
     compile_mode: CompileMode | None = declare(
         None, Flag("--inductor-compile-mode", "Such as max-autotune.", metavar="MODE"),
         label="mode={}")
+    inductor_config: str | None = declare(
+        None, Flag("-c --inductor-config", "Set one of inductor's options; repeatable.",
+                   metavar="K=V"),
+        label="{}", several="join")
+    quantization: Quantization | None = declare(
+        None, Flag("--quantization", "By torchao: int8dynamic, int8weightonly, int4weightonly or "
+                   "noquant.", metavar="HOW"),
+        label="{}", several="each")
+    batch_invariant: bool = declare(
+        False, Flag("--batch-invariant", "Check that a sample's bits are the same in any batch.",
+                    True),
+        per_arm=False)
+    eval_mode: bool = declare(
+        False, Flag("--use-eval-mode", "Train with the module in eval().", True))
     channels_last: bool = declare(
         False, Flag("--channels-last", "Use that layout for 4-D and 5-D tensors.", True))
     deterministic: bool = declare(
@@ -150,6 +172,17 @@ class Setting:
         """Drops what has no effect, so that two requests for one measurement are one case."""
         if self.precision != "amp":
             object.__setattr__(self, "amp_dtype", None)
+        if self.kind != "accuracy":
+            object.__setattr__(self, "batch_invariant", False)
+        if self.batch_invariant:
+            object.__setattr__(self, "cudagraphs", False)
+        if self.mode != "training" or self.batch_invariant:
+            object.__setattr__(self, "eval_mode", False)
+        if self.unbacked:
+            object.__setattr__(self, "dynamic", "batch")
+        if self.inductor_config is not None:
+            pairs = self.inductor_options.items() if self.backend in BACKENDS_OF_INDUCTOR else ()
+            object.__setattr__(self, "inductor_config", ",".join(map("=".join, pairs)) or None)
         if self.device == "cpu":
             object.__setattr__(self, "cudagraphs", True)
         if (self.mode, self.kind) != ("training", "performance"):
@@ -157,6 +190,14 @@ class Setting:
         if self.parallel or self.world_size:
             object.__setattr__(self, "parallel", self.parallel or "ddp")
             object.__setattr__(self, "world_size", self.world_size or 2)
+
+    @property
+    def inductor_options(self) -> dict[str, str]:
+        """In the order of their names. Of two values for one name, the later counts."""
+        # A value may have commas of its own.
+        given = re.split(r",\s*(?=[\w.]+\s*=)", self.inductor_config or "")
+        pairs = (text.partition("=") for text in given if text)
+        return dict(sorted({name.strip(): value.strip() for name, _, value in pairs}.items()))
 
     def variant(self, device: DeviceType) -> str:
         """The switches that differ from a plain run on `device`, as one label."""
@@ -205,7 +246,8 @@ class Method:
         None, Flag("--time-budget", "Or stop after this long.  [default: 4, or 10 rounds to 60]"),
         per_arm=False)
     warm_start: bool = declare(
-        False, Flag("--warm-start-latency", "Time a first call on filled caches too.", True),
+        False, Flag("--warm-start-latency --warm_start_latency",
+                    "Time a first call, or check accuracy, on filled caches too.", True),
         per_arm=False)
     profiler_trace: bool = declare(
         False, Flag("--export-profiler-trace", "Store a trace from an untimed pass.", True),
@@ -247,6 +289,14 @@ def _label(declared: Field[Any], value: object) -> str:
 
 def _default_amp_dtype(device: DeviceType) -> AmpDtype:
     return "bfloat16" if device == "cpu" else "float16"
+
+
+def option_value(text: str) -> object:
+    """That of one of inductor's options: what it spells in Python, or else the text itself."""
+    try:
+        return literal_eval(text.title() if text.lower() in ("true", "false") else text)
+    except (ValueError, SyntaxError):
+        return text
 
 
 def is_compiler_variable(name: str) -> bool:

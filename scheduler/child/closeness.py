@@ -15,6 +15,8 @@ Passed = dict[str, tuple[tuple[Value | None, ...], float]]
 
 # Fusion reorders sums, so a correct backend's rounding error is like eager's, but not the same.
 EAGER_ERROR_MULTIPLE = 3
+# Up to so many values, the multiple for a model with `noisy_small_tensors`. They are upstream's.
+_FOR_SMALL_TENSORS = {10: 10, 500: 8}
 # Rounding alone never takes eager's output this far from the reference.
 _UNRELATED = 0.1
 # Squares of more would overflow.
@@ -23,6 +25,21 @@ _LARGEST = 1e150
 
 class NotClose(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """What a model's adjustments allow beyond a tolerance."""
+
+    mask_iou: float | None = None
+    noisy_small_tensors: bool = False
+
+    def multiple_for(self, tensor: torch.Tensor) -> int:
+        steps = _FOR_SMALL_TENSORS.items() if self.noisy_small_tensors else ()
+        return next((n for most, n in steps if tensor.numel() <= most), EAGER_ERROR_MULTIPLE)
+
+
+_NO_LEEWAY = Leeway()
 
 
 @dataclass(frozen=True)
@@ -38,7 +55,12 @@ def is_inexact(tensor: torch.Tensor) -> bool:
 
 
 def check_close(
-    actual: Values, eager: Values, reference: Values, tolerance: float, passed: Passed | None = None
+    actual: Values,
+    eager: Values,
+    reference: Values,
+    tolerance: float,
+    passed: Passed | None = None,
+    leeway: Leeway = _NO_LEEWAY,
 ) -> float:
     """Bounds `actual`'s distance from `reference` by eager's own, plus a relative tolerance.
 
@@ -56,12 +78,12 @@ def check_close(
         if name in passed and all(map(operator.is_, three, passed[name][0])):
             margins.append(passed[name][1])
             continue
-        if not (pair := _in_one_form(name, *three[:2])):
+        if not (pair := _in_one_form(name, *three[:2], leeway.mask_iou)):
             continue
         margin = 0.0
         floor = next((size for kind, size in floors.items() if name.startswith(kind)), written)
         for distance in _distances(name, *pair, reference.get(name)):
-            bound = EAGER_ERROR_MULTIPLE * distance.eager_error
+            bound = leeway.multiple_for(pair[1]) * distance.eager_error
             bound += tolerance * max(distance.size, floor)
             if not distance.error <= bound:
                 raise NotClose(
@@ -105,7 +127,7 @@ def with_errors_of(eager: list[Values], narrow: list[Values], wide: list[Values]
 
 
 def _in_one_form(
-    name: str, actual: Value | None, expected: Value | None
+    name: str, actual: Value | None, expected: Value | None, mask_iou: float | None
 ) -> tuple[torch.Tensor, torch.Tensor] | None:
     """Checks all that must be exactly equal. Returns the two, if rounding may part them."""
     if actual is None or expected is None:
@@ -125,16 +147,27 @@ def _in_one_form(
     if actual.dtype != expected.dtype:
         raise NotClose(f"{name} has dtype {actual.dtype}, not {expected.dtype}")
     if not is_inexact(expected):
-        if wrong := int((actual != expected).sum()):
-            got, wanted = (one[actual != expected][0] for one in (actual, expected))
-            count = f"{wrong} of {expected.numel()}"
-            raise NotClose(f"{name}: {count} values differ, such as {got}, not {wanted}")
+        _check_exact(name, actual, expected, mask_iou)
         return None
     # Masks hold infinities on purpose, so those need only be in the same places.
     same = (actual == expected) | (actual.isnan() & expected.isnan())
     if wrong := int((~(same | (actual.isfinite() & expected.isfinite()))).sum()):
         raise NotClose(f"{name}: {wrong} values are NaN or infinite on one side only")
     return actual, expected
+
+
+def _check_exact(
+    name: str, actual: torch.Tensor, expected: torch.Tensor, mask_iou: float | None
+) -> None:
+    if not (wrong := int((actual != expected).sum())):
+        return
+    if mask_iou and expected.dtype == torch.bool:
+        if (overlap := 1 - wrong / int((actual | expected).sum())) < mask_iou:
+            raise NotClose(f"{name}: the masks' IoU is {overlap:.4f}, below {mask_iou:g}")
+        return
+    got, wanted = (one[actual != expected][0] for one in (actual, expected))
+    count = f"{wrong} of {expected.numel()}"
+    raise NotClose(f"{name}: {count} values differ, such as {got}, not {wanted}")
 
 
 def _distances(

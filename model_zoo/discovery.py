@@ -4,16 +4,18 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from benchfleet.model_zoo import adapters, operators
+from benchfleet.model_zoo import adapters, operators, upstream
 from benchfleet.model_zoo.checkout import Checkout
 from benchfleet.model_zoo.folders import (
     BUILT_IN_JOBS,
     BUILT_IN_MODELS,
+    CANARIES,
     CHECKOUT_PACKAGE,
     METADATA_FILE,
     checkout_around,
     model_folders,
 )
+from benchfleet.model_zoo.skips import AS_LISTED, Skips
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.errors import UserError, Warn, did_you_mean
 from benchfleet.schemas.metadata import Metadata
@@ -41,17 +43,19 @@ class Catalogue:
         self,
         zoos: Iterable[str],
         warn: Warn,
-        checkout_skips: bool = True,
+        skips: Skips = AS_LISTED,
         baseline_zoos: Collection[str] = (),
     ) -> None:
-        self._warn, self._checkout_skips = warn, checkout_skips
+        self._warn, self._skips = warn, skips
         self._unstated = Metadata()
         self._checkouts: dict[Path, Checkout] = {}
         self._jobs = {folder.name: folder for folder in model_folders(BUILT_IN_JOBS)}
         self._folders = {folder.name: folder for folder in model_folders(BUILT_IN_MODELS)}
         self._zoo_of: dict[str, str | None] = dict.fromkeys(self._folders)
+        # A checkout's canaries that run only if they are named, each with its zoo.
+        self._canaries: dict[str, tuple[Path, str]] = {}
         for zoo in zoos:
-            for folder in _folders_of(zoo):
+            for folder in self._folders_with_canaries(zoo):
                 name = printable(folder.name)
                 earlier = self._zoo_of.get(name)
                 # The arms of a comparison are meant to have the same names.
@@ -72,16 +76,46 @@ class Catalogue:
     def read(self, name: str) -> Model:
         if model := self.find(name):
             return model
-        known = [*self._zoo_of, *self._jobs]
+        known = [*self._zoo_of, *self._jobs, *upstream.names()]
         hint = did_you_mean(name, known) or "; `benchfleet list` shows them, and --zoo adds more"
         raise UnknownModelError(f"no model is called '{name}'{hint}")
 
     def find(self, name: str) -> Model | None:
         if name in self._folders:
-            return self._from_folder(self._folders[name], zoo=self._zoo_of[name])
+            return self._from_zoo(self._folders[name], self._zoo_of[name])
         if name in self._jobs:
             return self._from_folder(self._jobs[name], shared_folder=f"{BUILT_IN_JOBS.name}/{name}")
-        return adapters.model_called(name) or operators.model_called(name)
+        if name in self._canaries:
+            return self._from_zoo(*self._canaries[name])
+        return (
+            adapters.model_called(name)
+            or operators.model_called(name)
+            or upstream.model_called(name, self._skips)
+        )
+
+    def _folders_with_canaries(self, zoo: str) -> list[Path]:
+        folders = _folders_of(zoo)
+        is_all_models = Path(zoo).resolve().name == "models"
+        root = next(filter(None, map(checkout_around, folders)), None) if is_all_models else None
+        if root is None or self._skips.as_pytest:
+            return folders
+        taken = {folder.name for folder in folders}
+        for folder, is_listed in self._checkout(root).canaries().items():
+            if not is_listed:
+                self._canaries[folder.name] = folder, zoo
+            elif folder.name not in taken:
+                folders.append(folder)
+        return folders
+
+    def _checkout(self, root: Path) -> Checkout:
+        if root not in self._checkouts:
+            self._checkouts[root] = Checkout(root, self._warn)
+        return self._checkouts[root]
+
+    def _from_zoo(self, folder: Path, zoo: str | None) -> Model:
+        if zoo and folder.parent.name == CANARIES and Path(zoo).resolve().name == "models":
+            return self._from_folder(folder, zoo=zoo, shared_folder=f"../{CANARIES}/{folder.name}")
+        return self._from_folder(folder, zoo=zoo)
 
     def _from_folder(self, folder: Path, **place: Any) -> Model:
         """Unusable metadata is recorded, not raised, so that the other models still run."""
@@ -98,9 +132,7 @@ class Catalogue:
         elif (near_miss := path.with_suffix(".yml")).exists():
             self._warn(f"{near_miss} is ignored: the file must be called {METADATA_FILE}")
         if root := checkout_around(folder):
-            if root not in self._checkouts:
-                self._checkouts[root] = Checkout(root)
-            metadata = self._checkouts[root].amend(folder.name, metadata, self._checkout_skips)
+            metadata = self._checkout(root).amend(folder.name, metadata, self._skips)
             place["loader"] = "torchbench"
         return Model(name=folder.name, metadata=metadata, **place)
 

@@ -1,6 +1,7 @@
 """Where models' folders are."""
 
 from collections.abc import Collection, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from benchfleet.schemas.case import Model
@@ -10,6 +11,8 @@ BUILT_IN_MODELS = PACKAGE / "models"
 BUILT_IN_JOBS = PACKAGE / "jobs"
 METADATA_FILE = "metadata.yaml"
 CHECKOUT_PACKAGE = "torchbenchmark"
+# Beside a checkout's `models`.
+CANARIES = "canary_models"
 
 
 def checkout_around(folder: Path) -> Path | None:
@@ -23,6 +26,12 @@ def checkout_around(folder: Path) -> Path | None:
 def is_model_folder(folder: Path) -> bool:
     ours = (folder / METADATA_FILE).is_file() or (folder / "model.py").is_file()
     return ours or checkout_around(folder) is not None
+
+
+def package_around(folder: Path) -> Path | None:
+    """The outermost Python package that the folder is, or is part of."""
+    packages = takewhile(lambda one: (one / "__init__.py").is_file(), [folder, *folder.parents])
+    return min(packages, key=lambda one: len(one.parts), default=None)
 
 
 def model_folders(zoo: Path) -> list[Path]:

@@ -41,7 +41,7 @@ def text_digest(model: Model, folder: Path) -> str:
 
 def _own_files(model: Model, folder: Path) -> set[Path]:
     files = set() if model.loader == "command" else {folder / model.metadata.builder}
-    if not model.shared_folder:
+    if not model.shared_folder or model.loader == "torchbench":
         files.update(file for file in files_in(folder) if file.suffix == ".py")
     return files
 

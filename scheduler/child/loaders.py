@@ -6,27 +6,61 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import torch
-
-from .errors import CaseFailure, Skip
+from .errors import CaseFailure
 from .protocol import Code
+from .torchbench import BATCH_SIZE_RULES, TorchBenchModel
+
+__all__ = ["BATCH_SIZE_RULES", "MODEL_MODULE", "load", "root_of"]
 
 MODEL_MODULE = "_benchfleet_model"
-# What a model may declare in its code, for the worker to decide the batch size by.
-BATCH_SIZE_RULES = ("DEFAULT_TRAIN_BSIZE", "DEFAULT_EVAL_BSIZE", "ALLOW_CUSTOMIZE_BSIZE")
 
 
 def load(code: Code) -> object:
     if code.loader == "torchbench":
-        return TorchBenchModel(Path(code.folder))
+        return TorchBenchModel(Path(code.folder), code.params)
     if code.loader == "command":
         return ShellCommand(code.params["command"])
-    module = _import_file(Path(code.folder), code.builder)
-    return ModuleClass(module, code.params["class"]) if code.loader == "module_class" else module
+    if code.loader == "module_class":
+        return ModuleClass(_import_class_file(code), code.params["class"])
+    return _import_file(Path(code.folder), code.builder)
+
+
+def root_of(code: Code) -> Path:
+    """The folder that holds all of the model's own code, and of its neighbours'."""
+    folder = Path(code.folder).resolve()
+    if code.loader == "torchbench":
+        return folder.parents[2]
+    packages = _packages_around(folder) if code.loader == "module_class" else []
+    return (packages[0] if packages else folder).parent
+
+
+def _packages_around(folder: Path) -> list[Path]:
+    """The outermost first."""
+
+    upwards = [folder, *folder.parents]
+    return [*takewhile(lambda one: (one / "__init__.py").is_file(), upwards)][::-1]
+
+
+def _import_class_file(code: Code) -> ModuleType:
+    """Under its real name if it is part of a package, so that it can import the other parts."""
+    file = (Path(code.folder) / code.builder).resolve()
+    packages = _packages_around(file.parent)
+    # A dot would be taken for a package's.
+    if not packages or any("." in name for name in (file.stem, *(one.name for one in packages))):
+        return _import_file(Path(code.folder), code.builder)
+    sys.path.insert(0, str(packages[0].parent))
+    # Last, since a package's files may have the names of standard modules.
+    sys.path.append(str(file.parent))
+    top = importlib.import_module(packages[0].name)
+    if Path(getattr(top, "__file__", None) or "").resolve().parent != packages[0]:
+        raise CaseFailure(f"{packages[0]} has the name of a module that is already imported")
+    name = ".".join([*(package.name for package in packages), file.stem])
+    return importlib.import_module(name.removesuffix(".__init__"))
 
 
 def _import_file(folder: Path, builder: str) -> ModuleType:
@@ -44,58 +78,6 @@ def _import_file(folder: Path, builder: str) -> ModuleType:
     module = sys.modules[MODEL_MODULE] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-class TorchBenchModel:
-    """A model in a TorchBench checkout, run as it is."""
-
-    def __init__(self, folder: Path) -> None:
-        folder = folder.resolve()
-        checkout = folder.parents[2]
-        os.chdir(checkout)
-        sys.path.insert(0, str(checkout))
-        # Its helpers set cuDNN's flags outside a context, which torch may have forbidden.
-        setattr(torch.backends, "__allow_nonbracketed_mutation_flag", True)
-        module = importlib.import_module(".".join(folder.parts[-3:]))
-        if not hasattr(module, "Model"):
-            raise CaseFailure(f"{folder.name}/__init__.py defines no class Model")
-        self._class = module.Model
-        if not hasattr(self._class, "name"):
-            self._class.name = folder.name
-        for rule in BATCH_SIZE_RULES:
-            setattr(self, rule, getattr(self._class, rule, None))
-
-    def build(self, batch_size: int, mode: str, device: str) -> Any:
-        test = "train" if mode == "training" else "eval"
-        # On a GPU many would cast themselves to float16, whatever precision the case has.
-        flags = [] if device == "cpu" else ["--precision", "fp32"]
-        try:
-            self._model = self._class(
-                test=test, device=device, batch_size=batch_size, extra_args=flags
-            )
-            module, self._inputs = self._model.get_module()
-        except NotImplementedError as error:
-            raise Skip(f"the model does not implement {test} on {device}: {error}") from error
-        self._batch_size = batch_size
-        return module
-
-    def example_inputs(self, batch_size: int) -> Any:
-        if batch_size != self._batch_size:
-            raise ValueError("its inputs were made with the model")
-        return self._inputs
-
-    def invoke(self) -> None:
-        """The model's own idea of a step, which is what TorchBench's pytest suite times."""
-        try:
-            self._model.invoke()
-        except NotImplementedError as error:
-            raise Skip(f"the model does not implement this test: {error}") from error
-
-    def set_module(self, module: Any) -> None:
-        try:
-            self._model.set_module(module)
-        except NotImplementedError as error:
-            raise Skip(f"the model cannot take a compiled module: {error}") from error
 
 
 class ModuleClass:

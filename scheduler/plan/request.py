@@ -1,11 +1,14 @@
 """What the flags ask to be planned."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from benchfleet.model_zoo.skips import AS_LISTED, Skips
 from benchfleet.scheduler.plan.selection import Filters
 from benchfleet.schemas.comparison import Arm, ComparisonRules
-from benchfleet.schemas.suite import Grid
+from benchfleet.schemas.errors import Warn
+from benchfleet.schemas.suite import Asked, Grid
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,22 @@ class Request:
     filters: Filters = field(default_factory=Filters)
     torch_only: bool = False
     no_skip: bool = False
-    # Whether the skips in a checkout's torchbench.yaml hold, beside those in metadata.
-    checkout_skips: bool = True
+    checkout_skips: Skips = AS_LISTED
+    # By model. They go before the settings' batch size.
+    batch_sizes: dict[str, int] = field(default_factory=dict)
     operators: dict[str, Any] = field(default_factory=dict)
     grid: Grid = field(default_factory=Grid)
     method: dict[str, Any] = field(default_factory=dict)
     strategy: Literal["balanced", "contiguous"] = "balanced"
     partition_id: int | None = None
     comparison: ComparisonRequest | None = None
+
+    def asked_of(self, model: str, asked: Sequence[Asked], warn: Warn) -> Sequence[Asked]:
+        if model in self.batch_sizes:
+            return [one | {"batch_size": self.batch_sizes[model]} for one in asked]
+        if self.batch_sizes:
+            warn(f"--batch-size-file has no size for {model}, which keeps its own")
+        return asked
 
     @property
     def all_zoos(self) -> tuple[str, ...]:

@@ -21,12 +21,14 @@ class Filters:
     keep: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     drop_exact: tuple[str, ...] = ()
+    keep_exact: tuple[str, ...] = ()
 
     def allow(self, name: str) -> bool:
         return (
             (not self.keep or _found(self.keep, name))
             and not _found(self.drop, name)
             and name not in self.drop_exact
+            and (not self.keep_exact or name in self.keep_exact)
         )
 
 

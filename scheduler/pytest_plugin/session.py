@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from benchfleet.model_zoo.skips import Skips
 from benchfleet.scheduler.plan.planner import Planner, cases_of
 from benchfleet.scheduler.plan.request import Request
 from benchfleet.scheduler.worker import machine
@@ -32,7 +33,7 @@ class Session:
         request = Request(
             suite=options.suite or (None if options.zoo else "nightly"),
             zoos=tuple(options.zoo),
-            checkout_skips=False,
+            checkout_skips=Skips(listed=False, as_pytest=True),
             grid=Grid(scale=options.scale),
             strategy=options.strategy,
             partition_id=options.partition_id,

@@ -65,7 +65,7 @@ def test_planning_imports_nothing_and_only_overrides_the_checkouts_skips(checkou
     _, whole = planned_cases(tmp_path, "--zoo", checkout.models)
     _, only = planned_cases(tmp_path, "--zoo", checkout.models, "--only", "explosive")
     assert whole["models"]["explosive"]["metadata"]["not_implemented"]
-    assert "metadata" not in only["models"]["explosive"]
+    assert "not_implemented" not in only["models"]["explosive"]["metadata"]
 
 
 def test_a_bad_size_or_the_wrong_folder_is_refused(checkout):

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from benchfleet.scheduler.cli.flags import refused
 from benchfleet.scheduler.driver.interruption import Interruption
 from benchfleet.schemas.errors import ExitCode, UserError
 from benchfleet.schemas.text import without_controls
@@ -40,6 +41,8 @@ class Command(click.Command):
             selects = any("--models" in parameter.opts for parameter in self.params)
             if selects and "extra argument" in error.message:
                 ctx.fail(f"{error.message}: select with --zoo DIR, --models A,B or --suite NAME")
+            if selects and (cause := refused.why_not(error)):
+                ctx.fail(cause)
             raise
 
     def invoke(self, ctx: click.Context) -> None:

@@ -29,6 +29,7 @@ _COUNTS = [name for name in _EXTRA if Row.model_fields[name].annotation == Whole
 _SWITCHES = {
     "disable_cudagraphs": "no_cudagraphs",
     "dynamic_batch_only": "dynamic_batch",
+    "batch_invariant": "batch_invariant",
     "freezing": "freezing",
     "channels_last": "channels_last",
     "deterministic": "deterministic",

@@ -31,6 +31,8 @@ _SWITCHES = {
     "autotune": "mode=max-autotune",
     "channels_last": "channels_last",
     "deterministic": "deterministic",
+    "batch_invariant": "batch_invariant",
+    "unbacked": "unbacked",
     "cpp_wrapper": CPP_WRAPPER,
     "low_precision": "low_precision",
 }
@@ -59,6 +61,9 @@ def setting_in(file_stem: str) -> Columns:
     if backend := next((word for word in _BACKENDS if f"_{word}_" in name), None):
         setting["backend"] = backend.removeprefix("inductor_")
     labels = [label for words, label in _SWITCHES.items() if f"_{words}_" in name]
+    # Upstream's jobs of these names pass --disable-cudagraphs.
+    if re.search("_(deterministic_perf|batch_invariant)_", name):
+        labels.insert(0, "no_cudagraphs")
     labels += _QUANTISATION.findall(name)
     cards = _CARD.findall(name)
     if nightly := _NIGHTLY.fullmatch(name):
@@ -74,6 +79,7 @@ def setting_in(file_stem: str) -> Columns:
 def _unknown_words(part: str) -> list[str]:
     known = "_".join([*_SWITCHES, *_BACKENDS, *(word for axis in _AXES.values() for word in axis)])
     said = {*known.split("_"), "with", "default", "max", "perf", "models", "quant", "notset"}
+    said.add("accuracy")
     return [word for word in part.split("_") if word and word not in said and not word.isdigit()]
 
 

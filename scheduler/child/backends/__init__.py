@@ -44,6 +44,10 @@ def check_supported(spec: Spec) -> None:
         raise Skip(f"the backend {spec.backend} runs inference only")
     if spec.training and spec.freezing:
         raise Skip("freezing makes the weights constants, so it runs inference only")
+    if spec.training and spec.quantization:
+        raise Skip("quantised weights have no gradient, so they run inference only")
+    if spec.unbacked and spec.backend != "eager" and not uses_dynamo(spec):
+        raise Skip(f"only dynamo has unbacked sizes, and {spec.backend} does not use it")
 
 
 def ignore_the_models_own_compiling() -> None:

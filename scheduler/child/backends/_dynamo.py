@@ -19,7 +19,13 @@ def prepare(loaded: LoadedModel, backend: str | None = None) -> Callable[..., An
 
     if loaded.spec.dynamic == "batch":
         for tensor, dimension in batch_dimensions(loaded):
-            torch._dynamo.mark_dynamic(tensor, dimension)
+            if loaded.spec.unbacked:
+                # One symbol for all inputs. The hint is for tuning, and no guard comes of it.
+                size = tensor.size(dimension)
+                shared = {"shape_id": f"batch of {size}", "hint_override": size, "min": 1}
+                torch._dynamo.decorators.mark_unbacked(tensor, dimension, **shared)
+            else:
+                torch._dynamo.mark_dynamic(tensor, dimension)
     dynamic = True if loaded.spec.dynamic == "shapes" else None
     return torch.compile(loaded.module, backend=backend or loaded.spec.backend, dynamic=dynamic)
 

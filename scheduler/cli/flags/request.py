@@ -3,13 +3,16 @@
 import os
 import shlex
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
+from benchfleet.model_zoo.skips import Skips
 from benchfleet.scheduler.cli.common import warn
+from benchfleet.scheduler.cli.flags import refused, upstream
 from benchfleet.scheduler.cli.flags.run import run_flags
 from benchfleet.scheduler.cli.flags.settings import given_for, parameters_of_an_arm
 from benchfleet.scheduler.driver.plan_source import FromFile, FromRequest, PlanSource
@@ -36,18 +39,44 @@ _SET_BY_THE_WORKER = {
 
 
 def plan_source(flags: Flags, comparison: ComparisonRequest | None = None) -> PlanSource:
+    if flags["compare_backed_unbacked"]:
+        comparison = _backed_and_unbacked(flags, comparison)
     if flags["plan"]:
         if comparison:
             raise UserError("--plan is run as it is, by `run`; give compare the plan's own flags")
-        if _request(flags, {}) != Request(partition_id=flags["partition_id"]) or flags["history"]:
+        # It only says where the traces go, if the plan has any.
+        request = _request(flags | {"profiler_trace_name": None}, {})
+        if request != Request(partition_id=flags["partition_id"]) or flags["history"]:
             raise UserError("--plan is run as it is: drop the flags that select, set or split")
         source = FromFile(flags["plan"], flags["total_partitions"])
+        if flags["profiler_trace_name"] and not source.method.profiler_trace:
+            raise UserError("--profiler-trace-name needs a plan made with --export-profiler-trace")
         for name, value in variants_in(os.environ).items():
             if any(setting.env.get(name) != value for setting in source.settings):
                 warn(f"{name}={value} is ignored, since --plan is run as it is: set it for `plan`")
         return source
     request = replace(_request(flags, variants_in(os.environ)), comparison=comparison)
-    return FromRequest(request, flags["total_partitions"], flags["history"], warn)
+    if (only := upstream.only_models(os.environ)) and not request.only:
+        warn(f"{upstream.ONLY_MODELS} is set, so only these run: {', '.join(only)}")
+        request = replace(request, filters=replace(request.filters, keep_exact=only))
+    planned = FromRequest(request, flags["total_partitions"], flags["history"], warn)
+    upstream.check_effect(flags, planned.settings, planned.method, warn)
+    return planned
+
+
+def _backed_and_unbacked(flags: Flags, comparison: ComparisonRequest | None) -> ComparisonRequest:
+    if comparison:
+        raise UserError(
+            "--compare-backed-unbacked is for `run`. Here, give --baseline-args "
+            "--dynamic-batch-only --candidate-args --unbacked-batch-only"
+        )
+    if flags["unbacked_batch_only"]:
+        raise UserError("--compare-backed-unbacked times both, so drop --unbacked-batch-only")
+    _refuse_what_compare_lacks(flags)
+    return ComparisonRequest(
+        Arm(label="--dynamic-batch-only", setting={"dynamic": "batch"}),
+        Arm(label="--unbacked-batch-only", setting={"unbacked": True}),
+    )
 
 
 def run_options(flags: Flags) -> "RunOptions":
@@ -88,7 +117,7 @@ def _request(flags: Flags, variants: dict[str, str]) -> Request:
         (method["python"],) = axes.pop("python")
     operators = {"tag": flags["tag_filter"], "names": flags["operators"]}
     return Request(
-        suite=flags["suite"],
+        suite=upstream.suite_from(flags),
         zoos=flags["zoo"],
         models=flags["models"],
         only=flags["only"],
@@ -96,13 +125,22 @@ def _request(flags: Flags, variants: dict[str, str]) -> Request:
         torch_only=flags["torch_only"],
         no_skip=flags["no_skip"],
         # As upstream, the model that --only names runs even if its checkout would skip it.
-        checkout_skips=not flags["only"],
+        checkout_skips=Skips(listed=not flags["only"], slow=flags["fast"]),
+        batch_sizes=_batch_sizes(flags["batch_size_file"]),
         operators={name: value for name, value in operators.items() if value},
         grid=Grid.model_validate(axes | {"env": variants}),
         method=method,
         strategy=flags["strategy"] or Request.strategy,
         partition_id=flags["partition_id"],
     )
+
+
+def _batch_sizes(file: str | None) -> dict[str, int]:
+    if file is None:
+        return {}
+    from benchfleet.scheduler.formats.batch_sizes import read_batch_sizes
+
+    return read_batch_sizes(Path(file), warn)
 
 
 def _axes(flags: Flags) -> dict[str, list[Any]]:
@@ -117,7 +155,8 @@ def _axes(flags: Flags) -> dict[str, list[Any]]:
 
 
 def _method(flags: Flags) -> dict[str, Any]:
-    return {name: value for name, (value,) in given_for(Method, flags).items()}
+    method = {name: value for name, (value,) in given_for(Method, flags).items()}
+    return method | ({"profiler_trace": True} if flags["profiler_trace_name"] else {})
 
 
 def _size(text: str) -> int:
@@ -130,10 +169,15 @@ def _size(text: str) -> int:
     return size
 
 
-def comparison_from(flags: Flags) -> ComparisonRequest:
-    for flag in ("warm_start_latency", "export_profiler_trace", "count_calls", "target_interval"):
+def _refuse_what_compare_lacks(flags: Flags) -> None:
+    traces = ("export_profiler_trace", "profiler_trace_name")
+    for flag in ("warm_start_latency", *traces, "count_calls", "target_interval"):
         if flags[flag]:
             raise UserError(f"--{flag.replace('_', '-')} is for `run`; compare has no use for it")
+
+
+def comparison_from(flags: Flags) -> ComparisonRequest:
+    _refuse_what_compare_lacks(flags)
     given = ("tolerance", "false_alarm", "explain")
     rules = {name: flags[name] for name in given if flags.get(name)}
     metrics = dict.fromkeys(["latency", *(name for names in flags["metric"] for name in names)])
@@ -149,6 +193,10 @@ def comparison_from(flags: Flags) -> ComparisonRequest:
 def _arm(name: str, flags: Flags) -> Arm:
     python, env, args, zoos = (flags[f"{name}_{x}"] for x in ("python", "env", "args", "zoo"))
     setting, method = _parse_args(f"--{name}-args", args or "")
+    # An arm's options go on top of the common ones, even if only the arm has inductor.
+    if flags["inductor_config"] and setting.keys() & {"inductor_config", "backend"}:
+        own = filter(None, [setting.get("inductor_config")])
+        setting["inductor_config"] = ",".join([*flags["inductor_config"], *own])
     if python:
         setting["python"] = python
     if env:
@@ -171,7 +219,8 @@ def _parse_args(flag: str, text: str) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         context = parser.make_context(flag, shlex.split(text))
     except click.ClickException as error:
-        raise UserError(f"{flag}: {error.format_message()}") from error
+        cause = refused.why_not(error) or error.format_message()
+        raise UserError(f"{flag}: {cause}") from error
     except ValueError as error:
         raise UserError(f"{flag}: {error}") from error
 

@@ -65,6 +65,13 @@ _WHAT = [
     list_option("--operators", metavar="A,B", help="Only these operators, such as add,matmul."),
     _switch("--torch-only", "Drop models that need more than torch."),
     _switch("--no-skip", "Ignore not_implemented rules."),
+    click.option("-f", "--fast", is_flag=True, help="Skip the models that a checkout calls slow."),
+    click.option("--batch-size-file", metavar="FILE", help="Lines of a model's name and its size."),
+    _switch("--compare-backed-unbacked",
+            "Compare --unbacked-batch-only with --dynamic-batch-only."),
+    # TorchBench's run_benchmark.py chooses a suite by these.
+    *(click.option(name, is_flag=True, hidden=True)
+      for name in ("--huggingface", "--timm", "--torchbench")),
     click.option("--plan", metavar="FILE", help="Take the plan that `plan --save` wrote."),
 ]
 _WHERE = [
@@ -85,7 +92,8 @@ _WHERE = [
     click.option("--wait-for-workers", type=NumberRange(0, 1e9), metavar="SECONDS",
                  help="For nodes to come.  [default: 600 if the cluster can grow, else 0]"),
     _switch("--no-steal", "Keep idle workers from taking other partitions' models."),
-    _switch("--cold-start-latency", "Time the first call on empty caches (always done)."),
+    click.option("--cold-start-latency", "--cold_start_latency", is_flag=True,
+                 help="Time the first call on empty caches (always done)."),
     click.option("--timeout", type=SECONDS, metavar="SECONDS", help="Per case.  [default: 1800]"),
     click.option("--memory-limit", metavar="SIZE", help="Of host memory per case, such as 8GB."),
     click.option("--retries", type=click.IntRange(min=0), default=0, metavar="N",
@@ -95,6 +103,8 @@ _OUT = [
     click.option("--results", default="results", metavar="DIR", show_default=True,
                  help="A folder, or s3://bucket/prefix."),
     click.option("--output", metavar="FILE.csv", help="Write upstream's CSV as well."),
+    click.option("--profiler-trace-name", "--profiler_trace_name", metavar="PATH",
+                 help="Write each trace to PATH_MODEL.json as well."),
     click.option("--run-id", metavar="ID", help="Shards with one id are one run."),
     _switch("--resume", "Run only what the latest run, or --run-id, is missing."),
 ]
@@ -124,13 +134,14 @@ RULE_OPTIONS = [
 # fmt: on
 # Upstream's jobs pass these. They only print what every row records, or tune its own checks.
 _ACCEPTED = [
-    click.option(name, is_flag=True, hidden=True, expose_value=False)
+    click.option(name, is_flag=True, hidden=True, expose_value=name == "--ci")
     for name in (
         "--no-translation-validation",
         "--ci",
         "--timing",
         "--print-compilation-time",
         "--dashboard",
+        "--progress",
     )
 ]
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import click
 
-from benchfleet.scheduler.cli.flags.types import COUNT, SECONDS, ShareType, list_option
+from benchfleet.scheduler.cli.flags.types import COUNT, SECONDS, Assigning, ShareType, list_option
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.setting import Flag, Method, Setting, declaration_of
 
@@ -32,6 +32,8 @@ def given_for(declared: Declaring, flags: Mapping[str, Any]) -> dict[str, list[A
         if len(used) > 1 and declaration.several == "refuse":
             raise UserError(f"{used[0].names} and {used[1].names} exclude each other")
         if values := [value for flag in used for value in _values(flag, flags[parameter_of(flag)])]:
+            if declaration.several == "join":
+                values = [",".join(values)]
             given[one.name] = values if declaration.several == "each" else values[-1:]
     return given
 
@@ -63,7 +65,11 @@ def _option(declared: Field[Any], flag: Flag) -> Any:
     # A path may have a comma in it.
     if declaration.several == "each" and flag.metavar != "PATH":
         return list_option(*names, item=item, **shown)
-    return click.option(*names, type=item, multiple=declaration.several == "each", **shown)
+    if flag.metavar == "K=V" and declaration.several == "join":
+        item = Assigning()
+    return click.option(
+        *names, type=item, multiple=declaration.several in ("each", "join"), **shown
+    )
 
 
 def _value_type(annotation: Any) -> tuple[Any, str | None]:

@@ -36,6 +36,15 @@ class CommaList(click.ParamType):  # type: ignore[type-arg]
         return [self._item.convert(item, param, ctx) for item in items]
 
 
+class Assigning(click.ParamType):  # type: ignore[type-arg]
+    name = "K=V"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> str:
+        if not re.fullmatch(r"\s*[\w.]+\s*=.*", value):
+            self.fail(f"give '{value}' as NAME=VALUE", param, ctx)
+        return str(value)
+
+
 class Fraction(click.types.FloatParamType):
     """0.03, or 3%."""
 

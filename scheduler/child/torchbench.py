@@ -121,12 +121,17 @@ class TorchBenchModel:
 
 
 def _arguments(batch_size: int | None, mode: str, device: str) -> dict[str, Any]:
+    # On a GPU many would cast themselves to float16, whatever precision the case has.
+    flags = [] if device == "cpu" else ["--precision", "fp32"]
+    # Its multi-process models read these.
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        flags += ["--rank", str(rank), "--world_size", str(size)]
     return {
         "test": "train" if mode == "training" else "eval",
         "device": device,
         "batch_size": batch_size,
-        # On a GPU many would cast themselves to float16, whatever precision the case has.
-        "extra_args": [] if device == "cpu" else ["--precision", "fp32"],
+        "extra_args": flags,
     }
 
 

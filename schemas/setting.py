@@ -189,17 +189,7 @@ class Setting:
         """Drops what has no effect, so that two requests for one measurement are one case."""
         if self.precision != "amp":
             object.__setattr__(self, "amp_dtype", None)
-        if self.kind != "accuracy":
-            object.__setattr__(self, "batch_invariant", False)
-        if self.batch_invariant:
-            object.__setattr__(self, "cudagraphs", False)
-        if self.mode != "training" or self.batch_invariant:
-            object.__setattr__(self, "eval_mode", False)
-        if self.unbacked:
-            object.__setattr__(self, "dynamic", "batch")
-        if self.inductor_config is not None:
-            pairs = self.inductor_options.items() if self.backend in BACKENDS_OF_INDUCTOR else ()
-            object.__setattr__(self, "inductor_config", ",".join(map("=".join, pairs)) or None)
+        self._settle_upstreams_switches()
         if self.device == "cpu":
             object.__setattr__(self, "cudagraphs", True)
         if (self.mode, self.kind) != ("training", "performance"):
@@ -212,6 +202,19 @@ class Setting:
         if self.parallel or self.world_size:
             object.__setattr__(self, "parallel", self.parallel or "ddp")
             object.__setattr__(self, "world_size", self.world_size or 2)
+
+    def _settle_upstreams_switches(self) -> None:
+        if self.kind != "accuracy":
+            object.__setattr__(self, "batch_invariant", False)
+        if self.batch_invariant:
+            object.__setattr__(self, "cudagraphs", False)
+        if self.mode != "training" or self.batch_invariant:
+            object.__setattr__(self, "eval_mode", False)
+        if self.unbacked:
+            object.__setattr__(self, "dynamic", "batch")
+        if self.inductor_config is not None:
+            pairs = self.inductor_options.items() if self.backend in BACKENDS_OF_INDUCTOR else ()
+            object.__setattr__(self, "inductor_config", ",".join(map("=".join, pairs)) or None)
 
     @property
     def inductor_options(self) -> dict[str, str]:

@@ -19,6 +19,8 @@ Outputs = dict[str, torch.Tensor]
 def check_batch_invariance(loaded: LoadedModel) -> AccuracyResult:
     """Of the forward pass in eval(): gradients, dropout and batch statistics all mix samples."""
     spec, whole = loaded.spec, loaded.spec.batch_size
+    if loaded.program:
+        raise Skip("batch invariance is checked for one call of the module, which this is not")
     if whole < 2:
         raise Skip("a batch of one has no smaller batch to be compared with")
     if not any(tensor.shape[:1] == (whole,) for tensor in loaded.inputs):

@@ -125,7 +125,7 @@ def _configuration(scale: str, params: dict[str, Any]) -> Any:
     return shrunk(getattr(transformers, params["class"]).config_class, {}, params.get("tiny", {}))
 
 
-def build(scale: str, params: dict[str, Any], kind: str) -> nn.Module:
+def build(scale: str, params: dict[str, Any], kind: str, new_tokens: int | None) -> Any:
     architecture = getattr(transformers, params["class"])
     if scale == "tiny":
         model = architecture(_configuration(scale, params))
@@ -133,6 +133,9 @@ def build(scale: str, params: dict[str, Any], kind: str) -> nn.Module:
         loader = architecture if _is_speech(params) else transformers.AutoModelForCausalLM
         with _from_the_hub(params["model"]):
             model = loader.from_pretrained(params["model"], dtype=torch.float32)
+    # --generate has a loop of its own.
+    if new_tokens:
+        return model
     if kind == "accuracy":
         return Logits(model)
     return Transcriber(model) if _is_speech(params) else Greedy(model, _NEW_TOKENS[scale])

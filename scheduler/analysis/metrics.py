@@ -47,6 +47,7 @@ class _Doubt(NamedTuple):
 _DOUBTS = (
     _Doubt("^(no float64 reference|not checked)", (ACCURACY,), lasting=True),
     _Doubt("^the warm start", ()),
+    _Doubt("^the model's rules", _ALL, lasting=True),
     _Doubt("^the eager side is not", ("speedup",), lasting=True),
     _Doubt(
         "^what ran could not be observed|without cudagraphs|^the step is not", _ALL, lasting=True

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from . import backends, compile_counters, cudagraphs, determinism, programs
-from .closeness import NotClose, Passed, Values, check_close, check_related, with_errors_of
+from .closeness import Leeway, NotClose, Passed, Values, check_close, check_related, with_errors_of
 from .draws import Draws
 from .errors import describe_error
 from .loaded_model import LoadedModel
@@ -51,6 +51,7 @@ class _Check:
         self._eager: list[StepResult] = []
         self._left_out: set[str] = set()
         self._passed: Passed = {}
+        self._leeway = Leeway(self._spec.mask_iou, self._spec.noisy_small_tensors)
         self._exempting = determinism.Exempting()
 
     def run(self) -> None:
@@ -226,7 +227,7 @@ class _Check:
     def _compare(self, call: int, actual: Values, reference: Values, tolerance: float) -> float:
         actual, eager = self._kept(actual), self._kept(self._eager[call].values)
         try:
-            return check_close(actual, eager, reference, tolerance, self._passed)
+            return check_close(actual, eager, reference, tolerance, self._passed, self._leeway)
         except NotClose as found:
             mismatch = found
         tipped = Tipped(actual, eager)
@@ -234,7 +235,9 @@ class _Check:
             tipped.add(trial)
             excused, unchecked = tipped.excused()
             try:
-                margin = check_close(excused, eager, reference, tolerance, self._passed)
+                margin = check_close(
+                    excused, eager, reference, tolerance, self._passed, self._leeway
+                )
             except NotClose as found:
                 mismatch = found
                 continue

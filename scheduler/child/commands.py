@@ -6,15 +6,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from ...schemas.evidence import Environment
-from ...schemas.setting import DeviceType
+from ...schemas.setting import DeviceType, Mode
 from . import (
     accuracy,
     attribution,
     backends,
+    batch_invariance,
     call_counts,
     capture_checks,
     compile_counters,
@@ -28,6 +30,7 @@ from . import (
     peak,
     programs,
     protocol,
+    quantization,
     triton_launcher,
 )
 from .contention import Waiting
@@ -84,6 +87,9 @@ class CaseCommands(protocol.Commands):
         self._code = ModelCode(code)
         return protocol.Declared(self._code.batch_size_rules(), self._code.warnings())
 
+    def batch_size_rules(self, mode: Mode, device: DeviceType) -> dict[str, Any]:
+        return dict(self._code.required_hook("batch_size_rules", Spec(mode=mode, device=device))())
+
     def fixed_batch_size(self, file: str | None, index: int) -> int:
         if file is None:
             return input_sets.batch_size_of(self._code.required_hook("fixed_inputs", Spec())())
@@ -99,6 +105,7 @@ class CaseCommands(protocol.Commands):
             self._workload = job = Epochs(self._code, spec)
             return protocol.Loaded(self._seconds_since(started), dataset=job.dataset)
         loaded = programs.build(self._code, spec)
+        quantization.quantize(loaded)
         load_s = self._seconds_since(started)
         # A model's code may have set these for itself.
         self._configure(spec)
@@ -188,6 +195,8 @@ class CaseCommands(protocol.Commands):
             return int(count(self._loaded.forward()))
 
     def check_accuracy(self, tolerance: float | None) -> protocol.AccuracyResult:
+        if self._spec.batch_invariant:
+            return batch_invariance.check_batch_invariance(self._loaded)
         return accuracy.check_accuracy(self._loaded, tolerance)
 
     def first_wrong_module(

@@ -80,7 +80,8 @@ def count_fallbacks() -> None:
 
 def graphs(spec: Spec) -> Graphs:
     counters = _utils().counters
-    if "breaks" not in _counts:
+    ran_eager = "breaks" not in _counts
+    if ran_eager and not spec.may_run_eager:
         switches = [n for n in ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE") if n in os.environ]
         cause = f" ({' and '.join(switches)} is set)" if switches else ""
         raise CaseFailure(f"{spec.backend} compiled zero graphs, so the model ran eager{cause}")
@@ -88,13 +89,14 @@ def graphs(spec: Spec) -> Graphs:
     return Graphs(
         calls_captured=counters["stats"]["calls_captured"],
         unique_graphs=counters["stats"]["unique_graphs"],
-        graph_breaks=_counts["breaks"],
+        graph_breaks=len(_break_reasons()) if ran_eager else _counts["breaks"],
         graph_break_reasons=_break_reasons(),
         recompiles=sum(count - 1 for count in per_frame.values()),
         cudagraph_skips=counters["inductor"]["cudagraph_skips"] if spec.uses_cudagraphs else None,
         fallbacks=None if _fallbacks is None else len(_fallbacks),
         recompile_reasons=_recompile_reasons(),
         fallback_operators=None if _fallbacks is None else sorted({*map(str, _fallbacks)}),
+        suspect=["the model's rules let it run eager, and no graph was compiled"] * ran_eager,
     )
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from unittest import SkipTest
 
 from .protocol import Failure
 
@@ -31,6 +32,9 @@ class Skip(CaseFailure):
 def failure_for(error: Exception) -> Failure:
     # Where an interpreter keeps it for a debugger.
     sys.last_value = error
+    # A model's code cannot import ours, so this is how it asks to be skipped.
+    if isinstance(error, SkipTest):
+        return Failure("skipped", str(error))
     if isinstance(error, CaseFailure):
         return Failure("skipped" if isinstance(error, Skip) else "failed", str(error))
     traceback.print_exception(error)

@@ -118,7 +118,7 @@ class LoadedModel:
         args, kwargs = _as_arguments(inputs)
         # Seeded random inputs have none: their bits may differ between processors and releases.
         checksum = input_sets.checksum((args, kwargs)) if spec.input_set else None
-        module.train(spec.training)
+        module.train(spec.training and not spec.eval_mode)
         loaded = cls(spec, module, args, kwargs, input_checksum=checksum)
         loaded = replace(loaded, is_lone_input=isinstance(inputs, torch.Tensor))
         return (loaded._ready_to_train(code) if spec.training else loaded).placed()

@@ -63,7 +63,7 @@ class ModelCode:
     def imported_files(self) -> list[str]:
         """From its zoo, and not from an environment that happens to lie there."""
         folder, (modules, path) = Path(self._code.folder).resolve(), self._installed
-        zoo = folder.parents[2 if self._code.loader == "torchbench" else 0]
+        zoo = loaders.root_of(self._code)
         environments = [entry for entry in path if zoo in entry.parents and entry != folder]
         new = (one for name, one in [*sys.modules.items()] if name.split(".")[0] not in modules)
         # From the namespace, since some modules make up any attribute that they are asked for.

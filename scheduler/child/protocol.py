@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from ...schemas.evidence import Environment, GeneratedGraph, Pass, Source
-from ...schemas.setting import DeviceType, Setting
+from ...schemas.setting import DeviceType, Mode, Setting
 
 Side = Literal["eager", "backend"]
 Arithmetic = Literal["float32", "tf32", "float16", "bfloat16"]
@@ -17,7 +17,7 @@ SIDES: tuple[Side, ...] = ("eager", "backend")
 # The fields of a spec that a hook gets by naming them.
 OFFERED_TO_HOOKS = (
     *("scale", "input_set", "params", "pretrained", "detections"),
-    *("batch_size", "mode", "device", "data_dir", "prompt_tokens", "new_tokens"),
+    *("batch_size", "mode", "kind", "device", "data_dir", "prompt_tokens", "new_tokens"),
 )
 TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1e-2}
 # With no reference, both sides' rounding must fit within the tolerance alone.
@@ -116,6 +116,10 @@ class Spec(Setting):
     eval_nograd: bool = True
     cudnn_benchmark: bool = False
     cudnn_deterministic: bool = False
+    # Of the model's adjustments
+    mask_iou: float | None = None
+    noisy_small_tensors: bool = False
+    may_run_eager: bool = False
 
     @property
     def training(self) -> bool:
@@ -183,6 +187,7 @@ class Graphs:
     fallbacks: int | None
     recompile_reasons: list[str]
     fallback_operators: list[str] | None
+    suspect: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -297,6 +302,9 @@ class Commands(Protocol):
         """Ask before a model is imported. The variables are left to the worker."""
 
     def import_model(self, code: Code) -> Declared: ...
+
+    def batch_size_rules(self, mode: Mode, device: DeviceType) -> dict[str, Any]:
+        """Those of a TorchBench model, whose constructor may change what its class declares."""
 
     def fixed_batch_size(self, file: str | None, index: int) -> int:
         """That of the inputs in a file, or else of those that the model's code fixes."""

@@ -71,11 +71,16 @@ def _measure(
 
     def show(record: "RunRecord", rows: list["Row"]) -> None:
         from benchfleet.scheduler.cli.output.summary import print_comparison, print_summary
+        from benchfleet.scheduler.executors.ray.launcher import lasting
+        from benchfleet.scheduler.formats.traces import write_traces
 
         if record.plan.comparison:
             print_comparison(record.run, rows, output_format)
         elif rows or output_format == "json":
             print_summary(record.run, rows, [], output_format)
+        if name := flags["profiler_trace_name"]:
+            for file in write_traces(record.run, rows, lasting(name)):
+                say(f"trace: {file}")
 
     source = plan_source(flags, comparison_from(flags) if comparing else None)
     return measure(source, flags, output_format, interrupted, show)

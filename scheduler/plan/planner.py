@@ -54,7 +54,7 @@ class Planner:
             sweeps.check_known(swept, [*map(selection.read, selection.names)])
         _check_crossed_size(asked, models)
         for model in models:
-            if cases := cases_of(model, asked):
+            if cases := cases_of(model, request.asked_of(model.name, asked, warn)):
                 self.models[model.name] = model
                 self.cases += cases
                 if model.problem:

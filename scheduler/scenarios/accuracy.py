@@ -1,5 +1,7 @@
 """An accuracy case: the backend's results, against eager's."""
 
+from pathlib import Path
+
 from benchfleet.scheduler.scenarios.base import Scenario
 from benchfleet.scheduler.scenarios.divergence import find_divergence
 from benchfleet.scheduler.worker.process.channel import CaseEnded
@@ -8,10 +10,23 @@ from benchfleet.schemas.evidence import encode_causes
 
 class Accuracy(Scenario):
     def run(self) -> None:
+        with self.attempt.setup.parents.empty_folder() as cache:
+            self._check(cache)
+            if self.attempt.method.warm_start:
+                self._check_again(cache)
+
+    def _check_again(self, cache: Path) -> None:
+        self.attempt.enter("warm start")
+        with self.attempt.loaded_again(cache) as process:
+            result = process.commands.check_accuracy(self.attempt.adjusted.tolerance)
+        if result.mismatch:
+            raise CaseEnded("accuracy_failed", f"{result.mismatch}, on a warm start")
+
+    def _check(self, cache: Path) -> None:
         attempt = self.attempt
-        with self.started():
+        with self.started(cache):
             attempt.enter("accuracy")
-            tolerance = attempt.model.metadata.tolerance_for(attempt.setting.precision)
+            tolerance = attempt.adjusted.tolerance
             attempt.fill(result := self.process.commands.check_accuracy(tolerance))
             attempt.fill(result.graphs)
             if not result.mismatch:

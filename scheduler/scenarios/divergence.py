@@ -35,7 +35,7 @@ def find_divergence(
     attempt: Attempt, found: AccuracyResult, tolerance: float | None
 ) -> list[Cause]:
     mismatch, own = found.mismatch or "", attempt.setting.backend
-    if mismatch.startswith(_UNCHECKED):
+    if mismatch.startswith(_UNCHECKED) or attempt.setting.batch_invariant:
         return []
     limit_s = max(_LEAST_S, _TIMES_THE_CASE * attempt.supervision.elapsed_s)
     limit_s = min(limit_s, attempt.setup.config.timeout_s)

@@ -21,6 +21,7 @@ from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
 from benchfleet.scheduler.worker.runtimes import allocator_in_effect
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.scheduler.worker.speed_variables import speed_variables
+from benchfleet.schemas.adjustment import adjust
 from benchfleet.schemas.batch_size import BatchSizeRefused, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.device import NamedDevice
@@ -56,6 +57,7 @@ class Attempt:
         )
         facts = setup.devices[self.setting.device]
         self.device = NamedDevice.aliased(facts.type, facts.name or "", config.device_aliases)
+        self.adjusted = adjust(self.model.metadata, self.setting, self.device)
 
         self.row = row = new_row(assignment, config.comparison, setup.ready)
         row.started_at, row.toolchain_s = datetime.now(UTC), setup.toolchain_s(self.setting)
@@ -118,6 +120,7 @@ class Attempt:
                 self.setup.outbox.notice(f"{self.model.name}: {warning}")
             self._decide_batch_size(process, declared.batch_size_rules)
             self.enter("load")
+            self.doubt(*self.adjusted.doubts)
             self.fill(loaded := process.commands.load(replace(self._spec(), **spec)))
             self.batch_size_in_doubt = loaded.batch_size_in_doubt
             try:
@@ -215,6 +218,8 @@ class Attempt:
         self.row.batch_size, self.row.batch_size_source = batch.size, batch.source
 
     def _rules(self, process: CaseProcess, declared: dict[str, Any]) -> BatchSizeRules:
+        if self.model.loader == "torchbench":
+            declared = process.commands.batch_size_rules(self.setting.mode, self.device.type)
         if self.input_set.file or self.model.loader == "module_class":
             file, index = self._input_file(), self.input_set.index
             size = self.input_set.batch_size or process.commands.fixed_batch_size(file, index)
@@ -243,7 +248,7 @@ class Attempt:
             "params": with_changes(metadata.params, self.setting.params),
         }
         return Spec(
-            **vars(self.setting) | decided,
+            **vars(self.setting) | decided | self.adjusted.spec,
             model=self.model.name,
             upstream=self.method.upstream,
             threads=self.runtime.threads,

@@ -8,6 +8,7 @@ from benchfleet.model_zoo.folders import (
     checkout_around,
     files_in,
     folder_of,
+    package_around,
 )
 from benchfleet.scheduler.worker.messages import ZooCopy
 from benchfleet.schemas.case import Model
@@ -42,7 +43,8 @@ def _needed(zoo: Path, models: Sequence[Model]) -> tuple[Path, list[Path]]:
         packages = filter(Path.is_dir, (checkout / CHECKOUT_PACKAGE, checkout / "utils"))
         return checkout, [file for package in packages for file in files_in(package)]
     if all(model.loader == "module_class" for model in models):
-        return zoo, sorted(zoo.glob("*.py"))
+        package = package_around(zoo)
+        return (package, [*files_in(package)]) if package else (zoo, sorted(zoo.glob("*.py")))
     whole = any(model.shared_folder for model in models)
     return zoo, list(files_in(zoo, None if whole else {model.name for model in models}))
 

@@ -146,4 +146,7 @@ def _same_setting(one: Any, other: Any) -> bool:
         return dynamic and CPP_WRAPPER not in differences
     # Upstream runs that wrapper without cudagraphs, though its file names do not say so.
     imported = bool(one.harness or other.harness)
+    # And they spell two ways of asking for autotuning alike.
+    if imported and differences == {"mode=max-autotune", "TORCHINDUCTOR_MAX_AUTOTUNE=1"}:
+        return True
     return imported and CPP_WRAPPER in labels and differences == {"no_cudagraphs"}

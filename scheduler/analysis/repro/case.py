@@ -3,15 +3,17 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from benchfleet.model_zoo.folders import folder_of
 from benchfleet.model_zoo.source import text_digest
 from benchfleet.scheduler.child import protocol
 from benchfleet.scheduler.store.run import ImportedRun, RunFolder
 from benchfleet.scheduler.worker.speed_variables import WITHHELD
+from benchfleet.schemas.adjustment import Adjusted, adjust
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.comparison import Arm
+from benchfleet.schemas.device import NamedDevice
 from benchfleet.schemas.errors import UserError, Warn
 from benchfleet.schemas.evidence import CaseEvidence
 from benchfleet.schemas.metadata import InputSet
@@ -24,6 +26,7 @@ _SWITCHES = {
     *("mode", "kind", "device", "backend", "precision", "batch_size", "input_set", "scale"),
     *("cudagraphs", "dynamic", "freezing", "compile_mode", "channels_last", "deterministic"),
     *("pretrained", "python", "amp_dtype", "tf32", "optimizer", "env", "params", "batch_search"),
+    *("inductor_config", "eval_mode"),
 }
 NOT_DYNAMO = ("eager", "jit", "export", "aot_inductor")
 _OWN_BACKENDS = (*NOT_DYNAMO, "inductor", "dynamo_eager")
@@ -42,6 +45,7 @@ class RedoneCase:
     variables: dict[str, str]
     # Variables that were set, to values that are not known or may be secret.
     withheld: list[str]
+    tolerance: float | None
 
 
 def case_to_redo(run: RunFolder, row: Row, zoo: Path | None, warn: Warn) -> RedoneCase:
@@ -62,8 +66,11 @@ def case_to_redo(run: RunFolder, row: Row, zoo: Path | None, warn: Warn) -> Redo
     folder = _find_folder(model, zoo, run)
     if row.model_text not in (None, text_digest(model, folder)):
         warn(f"the code in {folder} has changed since run {run.run_id}")
-    spec = _spec(row, model, setting, method)
-    return RedoneCase(row, model, folder, spec, method, *_variables(run, row, spec))
+    device = NamedDevice.aliased(cast(Any, row.device), row.device_name or "", plan.device_aliases)
+    adjusted = adjust(model.metadata, setting, device)
+    spec = _spec(row, model, setting, method, adjusted)
+    variables = _variables(run, row, spec)
+    return RedoneCase(row, model, folder, spec, method, *variables, adjusted.tolerance)
 
 
 def _refusal(row: Row, cause: str) -> UserError:
@@ -103,7 +110,9 @@ def _find_folder(model: Model, zoo: Path | None, run: RunFolder) -> Path:
     raise UserError(f"{model.name} has no {code} in {folders[0]}: say where it is with --zoo DIR")
 
 
-def _spec(row: Row, model: Model, setting: Setting, method: Method) -> protocol.Spec:
+def _spec(
+    row: Row, model: Model, setting: Setting, method: Method, adjusted: Adjusted
+) -> protocol.Spec:
     metadata, prefix = model.metadata, "train" if setting.mode == "training" else "eval"
     inputs = metadata.input_sets.get(setting.input_set or "", InputSet())
     decided: dict[str, Any] = {
@@ -114,7 +123,7 @@ def _spec(row: Row, model: Model, setting: Setting, method: Method) -> protocol.
         "python": setting.python or method.python,
     }
     return protocol.Spec(
-        **vars(setting) | decided,
+        **vars(setting) | decided | adjusted.spec,
         upstream=method.upstream,
         threads=row.threads or 1,
         workload=metadata.workload,

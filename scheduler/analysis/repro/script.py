@@ -9,9 +9,10 @@ from typing import Any
 
 import jinja2
 
-from benchfleet.model_zoo.folders import files_in
+from benchfleet.model_zoo.folders import files_in, package_around
 from benchfleet.scheduler.analysis.repro.case import NOT_DYNAMO, RedoneCase
 from benchfleet.scheduler.child import protocol
+from benchfleet.schemas.setting import option_value
 from benchfleet.schemas.text import printable
 
 # A script imports those of these that it uses.
@@ -35,6 +36,7 @@ def script_for(case: RedoneCase) -> str:
         undefined=jinja2.StrictUndefined,
     )
     templates.filters |= {"literal": _literal, "assigned": _assigned, "comment": printable}
+    templates.filters["option"] = option_value
     template, values = templates.get_template("script.jinja"), _values(case)
     body = template.render(values, imports=[], notes=[])
     used = (name for name in _MODULES if re.search(rf"(?<![\w.]){name.split('.')[0]}\.\w", body))
@@ -56,6 +58,7 @@ def _values(case: RedoneCase) -> dict[str, Any]:
     return vars(case) | {
         "reason": reason,
         "offered": {name: getattr(spec, name) for name in protocol.OFFERED_TO_HOOKS},
+        "package": _package(case),
         "uses_dynamo": spec.backend not in NOT_DYNAMO,
         "repeatable": spec.deterministic or spec.kind == "accuracy",
         "compiles_itself": spec.workload != "job" and _compiles_itself(case),
@@ -74,9 +77,20 @@ def _values(case: RedoneCase) -> dict[str, Any]:
     }
 
 
+def _package(case: RedoneCase) -> tuple[str, str] | None:
+    """For a `path:` file that is part of one: the folder that it is imported from, and its name."""
+    top = package_around(case.folder) if case.model.loader == "module_class" else None
+    if top is None:
+        return None
+    parts = (
+        (case.folder / case.model.metadata.builder).with_suffix("").relative_to(top.parent).parts
+    )
+    return str(top.parent), ".".join(parts).removesuffix(".__init__")
+
+
 def _tolerance(case: RedoneCase) -> float:
     row, spec = case.row, case.spec
-    own = case.model.metadata.tolerance_for(spec.precision) if spec.kind == "accuracy" else None
+    own = case.tolerance if spec.kind == "accuracy" else None
     tolerance = own or protocol.TOLERANCES[spec.amp_dtype or spec.precision]
     if (row.reason or "").startswith("two eager runs differ"):
         return tolerance / 10

@@ -1,4 +1,4 @@
-"""A copy of many finished runs' rows in a few files, since opening each run's own is most of a query.
+"""A copy of many runs' rows in a few files, since opening each run's own is most of a query.
 
 It is only ever a copy. A file of it names the row files that it was made from, and is used only
 while every one of those is still all that its run has.

@@ -47,7 +47,7 @@ def compiled(loaded: LoadedModel, region: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         return region(*args, **kwargs)
 
-    # Dynamo goes by code. Two regions that shared it, as two Sequentials do, would count as one that
+    # Dynamo goes by code. Two regions that shared it, as Sequentials do, would count as one that
     # recompiles, and be given dynamic shapes.
     call.__code__ = call.__code__.replace(co_name=f"region_{next(_numbers)}")
     own: Any = call

@@ -56,5 +56,5 @@ def test_a_damaged_index_is_passed_over_and_prune_leaves_no_copy(results):
     (file,) = results.glob("_index/*")
     file.write_bytes(file.read_bytes()[:-9])
     assert sums(results) == {"n0": 2, "n1": 4, "n2": 6, "n3": 8}
-    assert cli("prune", results, "--drop=runs", "--yes").exit_code == 0
+    assert cli("prune", results, "--drop=runs", "--keep-last=1", "--yes").exit_code == 0
     assert not any(results.glob("_index/*"))

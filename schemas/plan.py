@@ -1,5 +1,6 @@
 """A plan: all the cases of a run, split into partitions. It knows no hardware."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Self
@@ -82,6 +83,16 @@ class Plan(Schema):
     def settings(self) -> list[Setting]:
         return settings_in_effect(self.cases, self.comparison)
 
+    def devices_for(self, case: Case) -> int:
+        return ranks_of(case, self.comparison) or 1
+
+    def wall_costs_s(self) -> dict[str, float]:
+        """For each model, how long one of its cases takes. Its own cost is in device time."""
+        devices = Counter[str]()
+        for case in self.cases:
+            devices[case.model] += case.setting.world_size or 1
+        return {model: self.model_costs_s[model] / count for model, count in devices.items()}
+
     def cases_in(self, partition_ids: Iterable[int]) -> list[Case]:
         wanted = set(partition_ids)
         return [case for case in self.cases if self.partition_of[case.model] in wanted]
@@ -93,3 +104,10 @@ def settings_in_effect(cases: Iterable[Case], comparison: Comparison | None) -> 
     if comparison:
         settings = [arm.setting_from(setting) for setting in settings for arm in comparison.arms]
     return settings
+
+
+def ranks_of(case: Case, comparison: Comparison | None) -> int | None:
+    """In the arm that has most. None for a plain case."""
+    if not comparison:
+        return case.setting.world_size
+    return max(one.world_size or 0 for one in settings_in_effect([case], comparison)) or None

@@ -143,6 +143,13 @@ class Row(Schema):
     contention: float | None = None
     skipped_optimizer_steps: Whole | None = None
 
+    # Several devices
+    rank_nodes: list[str] | None = None
+    rank_latency_ms: list[float] | None = None
+    collective_ms: float | None = None
+    lagging_rank: Whole | None = None
+    scaling_efficiency: float | None = None
+
     # Whole jobs
     epochs: Whole | None = None
     epoch_s: list[float] | None = None

@@ -96,7 +96,7 @@ class CaseCommands(protocol.Commands):
         if spec.workload == "job":
             self._workload = job = Epochs(self._code, spec)
             return protocol.Loaded(self._seconds_since(started), dataset=job.dataset)
-        loaded = LoadedModel.build(self._code, spec)
+        loaded = self._build(spec)
         load_s = self._seconds_since(started)
         # A model's code may have set these for itself.
         self._configure(spec)
@@ -207,6 +207,9 @@ class CaseCommands(protocol.Commands):
                     self._workload.step(side)()
                     self._device.synchronize()
         profile.export_chrome_trace(path)
+
+    def _build(self, spec: Spec) -> LoadedModel:
+        return LoadedModel.build(self._code, spec)
 
     def _configure(self, spec: Spec) -> None:
         self._spec, self._device = spec, devices.open_device(spec.device)

@@ -1,6 +1,7 @@
 """How much of a timed span the case spent waiting for a core, by the kernel's own accounts."""
 
 import os
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from typing import Self
 PROC = Path("/proc")
 CGROUPS = Path("/sys/fs/cgroup")
 _THROTTLED_UNITS_S = {"throttled_usec": 1e-6, "throttled_time": 1e-9}
+# The names of the threads that carry a rank's collectives.
+_CARRIERS = re.compile(r"gloo|nccl|tcpstore", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,11 @@ def _read(with_children: bool) -> _Reading:
         with suppress(OSError):
             for thread in (process / "task").iterdir():
                 if accounts := _words(thread / "schedstat"):
-                    threads[thread.name] = int(accounts[0]) / 1e9, int(accounts[1]) / 1e9
+                    ran_s, waited_s = int(accounts[0]) / 1e9, int(accounts[1]) / 1e9
+                    # A rank idles while it waits for the others, so idle time cannot tell whether
+                    # it waited for these. What they ran is therefore taken off its wait.
+                    carries = _CARRIERS.search("".join(_words(thread / "comm")))
+                    threads[thread.name] = ran_s, -ran_s if carries else waited_s
     if not threads:
         return _Reading({}, 0, 0, 0)
     return _Reading(threads, _stolen_s(), _throttled_s(), sum(os.times()[2:4]))

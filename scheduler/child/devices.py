@@ -1,9 +1,11 @@
 """Devices, behind one small interface. Torch presents ROCm as CUDA, and a worker shows one card."""
 
 import os
+import re
 import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate
@@ -15,9 +17,13 @@ from ...schemas.setting import DeviceType
 from .errors import CaseFailure
 from .protocol import DeviceFacts
 
+_WATCHED = "the watched step"
+
 
 class Device(ABC):
     type: DeviceType
+    # The backend of torch.distributed that joins several, if there is one.
+    collectives: str | None = None
 
     @abstractmethod
     def facts(self) -> DeviceFacts: ...
@@ -46,12 +52,52 @@ class Device(ABC):
         assert profile.kineto_results is not None
         return [*profile.kineto_results.events()]
 
+    def select(self, index: int) -> None:  # noqa: B027
+        """Of the cards that a rank sees, the one that is its own."""
+
+    def watch_collectives(
+        self, step: Callable[[], object], barrier: Callable[[], None]
+    ) -> tuple[float, float, list[str]]:
+        """The step's seconds, those of them in collectives that nothing hid, and their names."""
+        wall_s = idle_s = 0.0
+
+        def timed() -> None:
+            nonlocal wall_s, idle_s
+            # Only now, since starting the profiler takes each rank another time.
+            barrier()
+            with torch.profiler.record_function(_WATCHED):
+                started, ran_s = time.perf_counter(), time.thread_time()
+                step()
+                self.synchronize()
+                ran_s, wall_s = time.thread_time() - ran_s, time.perf_counter() - started
+            idle_s = max(0, wall_s - ran_s)
+
+        events = self.profile(timed)
+        began = min(one.start_ns() for one in events if one.name() == _WATCHED)
+        events = [one for one in events if one.start_ns() >= began]
+        names = {one.name() for one in events if one.name().startswith(f"{self.collectives}:")}
+        return wall_s, self._unhidden_s(events, idle_s), sorted(names)
+
+    def _unhidden_s(self, events: list[Any], idle_s: float) -> float:
+        """Threads of their own carry the collectives, so the step's thread idles for them."""
+        carried = (one for one in events if one.name().startswith(f"{self.collectives}:"))
+        return min(_covered_s(carried), idle_s)
+
     def why_no_tf32(self) -> str | None:
         return f"the switch is CUDA's, and the device is {self.type}"
 
     def timing_marks(self, steps: int) -> list[tuple[Any, Any]]:
         """A pair of the device's own clock events for each step, if it has such a clock."""
         return []
+
+
+def _covered_s(events: Iterable[Any]) -> float:
+    """The time in which at least one of them was under way."""
+    covered_ns = reached = 0
+    for start, length in sorted((one.start_ns(), one.duration_ns()) for one in events):
+        covered_ns += max(0, start + length - max(start, reached))
+        reached = max(reached, start + length)
+    return covered_ns / 1e9
 
 
 _NATIVE_FLAGS = {
@@ -70,6 +116,7 @@ def _capabilities_in_older_torch() -> dict[str, bool]:
 
 class Cpu(Device):
     type = "cpu"
+    collectives = "gloo"
 
     def facts(self) -> DeviceFacts:
         found = getattr(torch.cpu, "get_capabilities", _capabilities_in_older_torch)()
@@ -100,6 +147,9 @@ def _stderr_dropped() -> Iterator[None]:
         os.close(log)
 
 
+_COLLECTIVE_KERNEL = re.compile(r"(void )?(nccl|rccl|oneccl)", re.IGNORECASE)
+
+
 class _Gpu(Device):
     def __init__(self, api: Any = None) -> None:
         self._api = api or getattr(torch, self.type)
@@ -125,6 +175,16 @@ class _Gpu(Device):
         self.synchronize()
         return int(self._api.max_memory_allocated() - before)
 
+    def select(self, index: int) -> None:
+        self._api.set_device(index)
+
+    def _unhidden_s(self, events: list[Any], idle_s: float) -> float:
+        """The time in which the card ran a collective's kernel, and no other."""
+        on_card = (one for one in events if one.device_type().name != "CPU")
+        kernels = [one for one in on_card if not one.is_user_annotation()]
+        computing = (one for one in kernels if not _COLLECTIVE_KERNEL.match(one.name()))
+        return _covered_s(kernels) - _covered_s(computing)
+
     def timing_marks(self, steps: int) -> list[tuple[Any, Any]]:
         event = self._api.Event
         return [(event(enable_timing=True), event(enable_timing=True)) for _ in range(steps)]
@@ -132,6 +192,7 @@ class _Gpu(Device):
 
 class Cuda(_Gpu):
     type = "cuda"
+    collectives = "nccl"
 
     def facts(self) -> DeviceFacts:
         try:
@@ -158,6 +219,7 @@ class Cuda(_Gpu):
 
 class Xpu(_Gpu):
     type = "xpu"
+    collectives = "xccl"
 
 
 _SAMPLE_EVERY_S = 1e-4

@@ -20,7 +20,7 @@ from typing import NoReturn, get_type_hints
 from ...schemas.evidence import Environment
 from . import warming
 from .errors import failure_for
-from .protocol import Commands, Exit, NewCase, WarmUp
+from .protocol import Exit, NewCase, RankProtocol, WarmUp
 
 _MAX_REQUEST = 1 << 16
 _CACHE_VARIABLES = (
@@ -49,7 +49,7 @@ def serve(control_fd: int) -> None:
             return
         request = NewCase(**json.loads(message))
         if not request.fork or (pid := os.fork()) == 0:
-            _become_case_process(control, fds[0], fds[1], request.tmp, request.cache)
+            _become_case_process(control, fds[0], fds[1], request)
         for fd in fds:
             os.close(fd)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -73,7 +73,7 @@ def _point_debug_output_at(folder: str) -> None:
 
 
 def _become_case_process(
-    control: socket.socket, channel_fd: int, log_fd: int, tmp: str, cache: str
+    control: socket.socket, channel_fd: int, log_fd: int, request: NewCase
 ) -> NoReturn:
     code = 1
     try:
@@ -85,10 +85,10 @@ def _become_case_process(
         os.dup2(log_fd, 2)
         os.close(log_fd)
         faulthandler.enable()
-        os.environ["TMPDIR"] = tempfile.tempdir = tmp
-        _point_caches_at(cache)
-        _point_debug_output_at(f"{tmp}/debug")
-        _take_commands(socket.socket(fileno=channel_fd))
+        os.environ["TMPDIR"] = tempfile.tempdir = request.tmp
+        _point_caches_at(request.cache)
+        _point_debug_output_at(f"{request.tmp}/debug")
+        _take_commands(socket.socket(fileno=channel_fd), request.is_rank)
         code = 0
     except BaseException as error:
         traceback.print_exc()
@@ -99,16 +99,20 @@ def _become_case_process(
         os._exit(code)
 
 
-def _take_commands(channel: socket.socket) -> None:
+def _take_commands(channel: socket.socket, is_rank: bool) -> None:
     from .commands import CaseCommands
 
     channel.set_inheritable(False)
     commands = CaseCommands()
+    if is_rank:
+        from .parallel.commands import RankCommands
+
+        commands = RankCommands()
     _answer(channel, os.getpid)
     for line in channel.makefile("rb"):
         request = json.loads(line)
         name, arguments = request["command"], request["arguments"]
-        types = get_type_hints(getattr(Commands, name))
+        types = get_type_hints(getattr(RankProtocol, name))
         for key, value in arguments.items():
             arguments[key] = types[key](**value) if is_dataclass(types[key]) else value
         _answer(channel, partial(getattr(commands, name), **arguments))

@@ -21,6 +21,8 @@ OFFERED_TO_HOOKS = (
 TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1e-2}
 # With no reference, both sides' rounding must fit within the tolerance alone.
 WITHOUT_REFERENCE = 5
+# In a rank's temporary folder: a named pipe that gives its `RankPosition`, even during a command.
+POSITION_PIPE = "position"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class WarmUp:
 
     dynamo: bool
     inductor: bool
+    ranks: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class NewCase:
     fork: bool
     tmp: str
     cache: str
+    is_rank: bool = False
 
 
 @dataclass(frozen=True)
@@ -223,6 +227,8 @@ class Block:
     recompiled: str | None = None
     skipped_optimizer_steps: int | None = None
     loss: float | None = None
+    # On several devices, each rank's. `samples_ms` then has the slowest of each step.
+    rank_samples_ms: list[list[float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -342,3 +348,54 @@ class Commands(Protocol):
     def check_jit_optimizations(self) -> str | None: ...
 
     def trace(self, path: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    """How one rank finds the others. `address` and `port` are where rank 0 listens."""
+
+    rank: int
+    world_size: int
+    local_rank: int
+    local_world_size: int
+    device: DeviceType
+    address: str
+    port: int
+    # They name its own network interface, and the case's cards on its node.
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class WatchedRank:
+    """Some steps of one rank, under the profiler."""
+
+    step_ms: list[float]
+    # Of each step, the time in collectives that no computing hid.
+    collective_ms: list[float]
+    collectives: list[str]
+    # The same for two ranks only if they work on one batch together.
+    batch_id: str
+
+
+@dataclass(frozen=True)
+class RankPosition:
+    """Where a rank is, for telling the one that hangs from those that wait for it."""
+
+    collectives_begun: int
+    at_barrier: bool
+    # The innermost line that is neither torch's nor ours, if there is one.
+    model_line: str | None
+    innermost_line: str
+    stack: str
+
+
+class RankProtocol(Commands, Protocol):
+    """What a case process does besides, if it is a rank. All ranks get each command together."""
+
+    def listen(self, address: str) -> int:
+        """For rank 0 alone. It takes a free port there for the rendezvous, and returns it."""
+
+    def join(self, rendezvous: Rendezvous) -> None: ...
+
+    def watch(self, steps: int) -> list[WatchedRank]:
+        """Its own, to which the worker adds those of the others."""

@@ -46,6 +46,8 @@ def warm(request: WarmUp) -> ParentReady:
     if dynamo or inductor:
         importlib.import_module("torch._dynamo")
         torch.compiler.list_backends()
+    if request.ranks and torch.distributed.is_available():
+        importlib.import_module(".parallel.commands", __package__)
     if inductor:
         _import_compiler()
     import_s = time.perf_counter() - started

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from benchfleet.scheduler.driver.wide_cases import Task, WideCases
 from benchfleet.schemas.case import Case
 from benchfleet.schemas.plan import Plan
 
@@ -22,13 +23,6 @@ class Policy:
     infrastructure_retries: int = 2
     # Counted in different models, so that one model that takes its worker down retires nobody.
     faults_to_retire: int = 3
-
-
-@dataclass
-class Task:
-    case: Case
-    model_failures: int = 0
-    faulted_on: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -53,17 +47,25 @@ class _WorkerTasks:
     backlog: _Backlog | None = None
     rest_of_model: deque[Task] = field(default_factory=deque)
     running: Task | None = None
+    # The wide case of which it has a rank.
+    hosting: Task | None = None
 
 
 class Dispatcher:
     def __init__(self, plan: Plan, cases: Iterable[Case], policy: Policy) -> None:
-        self._policy, self._costs = policy, plan.model_costs_s
+        self._policy, self._case_costs = policy, plan.wall_costs_s()
+        tasks = [Task(case, plan.devices_for(case)) for case in cases]
+        self.open_cases = len(tasks)
+        narrow, wide = (
+            [one for one in tasks if (one.devices > 1) == is_wide] for is_wide in (0, 1)
+        )
+        wide.sort(key=lambda task: -self._case_costs[task.case.model])
+        self._wide = WideCases(wide, (task.case for task in narrow))
         self._unstarted: dict[str, deque[Task]] = {}
-        for case in cases:
-            self._unstarted.setdefault(case.model, deque()).append(Task(case))
-        self.open_cases = sum(map(len, self._unstarted.values()))
-        planned = Counter(case.model for case in plan.cases)
-        self._case_costs = {model: self._costs[model] / planned[model] for model in planned}
+        # Size 1 first, since the other sizes wait for it.
+        for task in sorted(narrow, key=lambda task: not task.case.setting.world_size):
+            self._unstarted.setdefault(task.case.model, deque()).append(task)
+        self._costs = {model: self._cost_of(own) for model, own in self._unstarted.items()}
         # Of the cases that have never been handed out.
         self._waiting_s = sum(map(self._cost_of, self._unstarted.values()))
         # For each worker with cases of its model still to start: their cost, and one more case's
@@ -77,14 +79,24 @@ class Dispatcher:
         self._workers: dict[str, _WorkerTasks] = {}
         self._idle: dict[str, None] = {}
         self._faults: dict[str, set[str]] = {}
+        self._node_of: dict[str, str] = {}
+        self._node_sizes: Counter[str] = Counter()
+        # They had a rank of a case that met a fault, and may be lost without our knowing yet.
+        self._unheard: set[str] = set()
 
     @property
     def workers(self) -> int:
         return len(self._workers)
 
-    def join(self, worker: str) -> None:
-        self._workers[worker] = _WorkerTasks()
+    def join(self, worker: str, node: str = "") -> None:
+        self._workers[worker], self._node_of[worker] = _WorkerTasks(), node
+        self._node_sizes[node] += 1
         self._idle[worker] = None
+
+    def heard_from(self, worker: str) -> None:
+        if worker in self._unheard:
+            self._unheard.remove(worker)
+            self._idle[worker] = None
 
     def leave(self, worker: str) -> None:
         """Its work goes back to the others. If it was running a case, `finish` that first."""
@@ -92,6 +104,8 @@ class Dispatcher:
         self._idle.pop(worker, None)
         if own:
             assert own.running is None
+            self._unheard.discard(worker)
+            self._node_sizes[self._node_of.pop(worker)] -= 1
             self._returned += own.rest_of_model
             self._waiting_s -= self._cost_of(own.rest_of_model)
             self._rest_s.pop(worker, None)
@@ -102,21 +116,43 @@ class Dispatcher:
         return self._workers[worker].running if worker in self._workers else None
 
     def assign(self) -> list[tuple[str, Task]]:
-        """Gives each idle worker a case, if there is one for it."""
-        assignments = []
-        for worker in list(self._idle):
+        """Gives each idle worker a case, if there is one for it. A wide one goes to its lead."""
+        started, kept = self._wide.place(self._idle, self._node_of, self._node_sizes)
+        assignments = [(task.workers[0], task) for task in started]
+        for lead, task in assignments:
+            self._workers[lead].running = task
+            for worker in task.workers:
+                self._workers[worker].hosting = task
+                del self._idle[worker]
+        for worker in [one for one in self._idle if one not in kept]:
             own = self._workers[worker]
             own.running = self._next_for(worker, own)
             if own.running:
                 del self._idle[worker]
+                own.running.workers = [worker]
                 assignments.append((worker, own.running))
         return assignments
 
-    def finish(self, worker: str, result: Result) -> Decision:
+    def give_up_wider_than(self, workers: int) -> list[Task]:
+        given_up = self._wide.give_up_wider_than(workers)
+        self.open_cases -= len(given_up)
+        return given_up
+
+    def finish(self, worker: str, result: Result, faulty_rank: int = 0) -> Decision:
+        """`worker` is the lead. If one is retired, it is the last that the task faulted on."""
         own, policy = self._workers[worker], self._policy
         task, own.running = own.running, None
         assert task is not None
         self._idle[worker] = None
+        for other in task.workers[1:]:
+            # One that was lost meanwhile may have joined again, and have other work.
+            if other in self._workers and self._workers[other].hosting is task:
+                self._workers[other].hosting = None
+                self._unheard.add(other)
+                if result is not Result.INFRASTRUCTURE_FAULT:
+                    self._faults.pop(other, None)
+                    self.heard_from(other)
+        worker, own.hosting = task.workers[faulty_rank], None
         faults = self._faults.setdefault(worker, set())
         if result is Result.INFRASTRUCTURE_FAULT:
             task.faulted_on.append(worker)
@@ -129,10 +165,14 @@ class Dispatcher:
 
         if final:
             self.open_cases -= 1
+            self._wide.note_ended(task.case)
+        elif task.devices > 1:
+            self._wide.put_back(task)
         else:
             self._returned.append(task)
         # The last one stays: the models may be the cause, and those that are left may be sound.
-        if retire := len(faults) >= policy.faults_to_retire and len(self._workers) > 1:
+        may_go = len(self._workers) > 1 and (worker in self._idle or worker in self._unheard)
+        if retire := len(faults) >= policy.faults_to_retire and may_go:
             self.leave(worker)
         return Decision(task, final, retire)
 

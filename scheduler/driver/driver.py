@@ -1,6 +1,8 @@
 """One invocation of `run` or `compare`, from its options to its last row."""
 
-from collections import defaultdict
+import math
+import secrets
+from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import product
@@ -67,28 +69,41 @@ class Driver:
 
     def _run_cases(self) -> None:
         options, progress, interrupted = self._options, self._progress, self._interrupted
-        demand = Demand(
-            self._needs_gpu(), options.workers, self._source.method.threads, options.device_name
-        )
+        # The whole plan's, so that its shards and a resumed run all divide their cores alike.
+        sizes = frozenset(one.world_size or 1 for one in self._source.settings) - {1}
+        threads = self._source.method.threads
+        demand = Demand(self._needs_gpu(), options.workers, threads, options.device_name, sizes)
         with ExitStack() as held:
             executor = held.enter_context(closing(self._open_executor(demand, held)))
             terminal = self._lend_terminal(executor, held)
             wait_s = options.wait_for_workers_s if executor.environment is None else 0
             wait_s = executor.default_wait_s if wait_s is None else wait_s
             expected = launcher.expected_nodes() if executor.environment is None else None
-            places = NodeSearch(executor, wait_s, progress.warn, interrupted).find(demand, expected)
+            search = NodeSearch(executor, wait_s, progress.warn, interrupted)
+            places = search.find(demand, expected)
             record = self._record_for(options.workers or len(places) or 1)
             if interrupted() or not record.to_run:
                 return
-            useful = self._useful_workers()
+            may_grow = search.ask_for_ranks(demand, expected, len(places))
+            most = demand.workers or (math.inf if may_grow else len(places))
+            why = search.describe_room(demand)
+            too_wide = [case for case in record.to_run if record.plan.devices_for(case) > most]
+            if len(too_wide) == len(record.to_run):
+                record.open()
+                self._announce(record)
+                for case in too_wide:
+                    record.pass_over(case, "skipped", why)
+                return
+            useful = self._useful_workers(most)
             progress.say(f"preparing {min(len(places), useful)} worker(s)")
             pool = WorkerPool(executor, demand, wait_s, progress.warn, interrupted)
             config = replace(self._worker_config(record, executor), terminal=terminal)
-            ready = pool.start(places, config, useful)
+            ready = pool.start(places, config, useful, may_grow)
             executor.before_timing()
             record.open()
             self._announce(record)
-            EventLoop(pool, record, options.policy, self._budget, progress).run(ready, interrupted)
+            loop = EventLoop(pool, record, options.policy, self._budget, progress, why)
+            loop.run(ready, interrupted)
 
     def _open_executor(self, demand: Demand, held: ExitStack) -> Executor[Any]:
         source, options = self._source, self._options
@@ -124,12 +139,17 @@ class Driver:
             raise UserError("--device-index chooses a GPU, but no case runs on one")
         return False
 
-    def _useful_workers(self) -> int:
+    def _useful_workers(self, most: float = math.inf) -> int:
+        """Cases that take more than `most` will not run."""
         if (record := self._record) is None:
-            return self._source.model_count
-        models = {case.model for case in record.to_run}
-        partitions = {record.plan.partition_of[model] for model in models}
-        return len(models if self._options.policy.steal else partitions)
+            widest = max(one.world_size or 1 for one in self._source.settings)
+            return self._source.model_count * widest
+        plan, widest_of = record.plan, Counter[object]()
+        for case in record.to_run:
+            key = case.model if self._options.policy.steal else plan.partition_of[case.model]
+            if (devices := plan.devices_for(case)) <= most:
+                widest_of[key] = max(widest_of[key], devices)
+        return widest_of.total()
 
     def _worker_config(self, record: RunRecord, executor: Executor[Any]) -> WorkerConfig:
         plan, options = record.plan, self._options
@@ -142,6 +162,7 @@ class Driver:
                 examples.setdefault(backend, Assignment(case, model))
                 if model.zoo:
                     in_zoo[model.zoo][model.name] = model
+        has_several = any(plan.devices_for(case) > 1 for case in record.to_run)
         return WorkerConfig(
             settings=plan.settings,
             method=plan.method,
@@ -161,6 +182,7 @@ class Driver:
             early_start=executor.early_start,
             comparison=plan.comparison,
             planned_cases=len(plan.cases),
+            link_key=secrets.token_bytes(32) if has_several else b"",
         )
 
     def _announce(self, record: RunRecord) -> None:

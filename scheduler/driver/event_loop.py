@@ -8,6 +8,7 @@ from benchfleet.scheduler.driver.dispatcher import Dispatcher, Policy, Result
 from benchfleet.scheduler.driver.heartbeats import Heartbeats
 from benchfleet.scheduler.driver.pool import WorkerPool
 from benchfleet.scheduler.driver.record import INTERRUPTED, RunRecord
+from benchfleet.scheduler.driver.wide_cases import Task
 from benchfleet.scheduler.executors.base import Lost
 from benchfleet.scheduler.worker.messages import (
     Assignment,
@@ -18,7 +19,6 @@ from benchfleet.scheduler.worker.messages import (
     end_row,
     new_row,
 )
-from benchfleet.schemas.case import Case
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.status import FAILURES
 
@@ -54,6 +54,8 @@ class Budget:
 
 
 class EventLoop:
+    """`room` says why a case cannot have more devices than the pool has places."""
+
     def __init__(
         self,
         pool: WorkerPool,
@@ -61,7 +63,9 @@ class EventLoop:
         policy: Policy,
         budget: Budget,
         progress: Progress,
+        room: str,
     ) -> None:
+        self._room = room
         self._pool, self._record, self._budget, self._progress = pool, record, budget, progress
         self._dispatcher = Dispatcher(record.plan, record.to_run, policy)
         self._ready: dict[str, Ready] = {}
@@ -78,10 +82,11 @@ class EventLoop:
         for worker, event in ready.items():
             self._on_ready(worker, event)
         while self._dispatcher.open_cases and not (interrupted() or self._pool.exhausted):
+            self._pass_over_the_too_wide()
             for worker, task in self._dispatcher.assign():
                 self._updates[worker] = Update()
                 self._heartbeats.started(worker, self._ready[worker].node, task.case.case_id)
-                self._pool.run(worker, self._assignment(task.case))
+                self._pool.run(worker, self._assignment(task))
             match self._pool.next_event():
                 case worker, Ready() as event:
                     self._on_ready(worker, event)
@@ -101,9 +106,21 @@ class EventLoop:
         no_worker = f"no worker was left to run it: {self._pool.last_trouble}"
         self._record.end(INTERRUPTED if interrupted() else no_worker)
 
-    def _assignment(self, case: Case) -> Assignment:
+    def _pass_over_the_too_wide(self) -> None:
+        pool, like = self._pool, next(iter(self._ready.values()), None)
+        for task in self._dispatcher.give_up_wider_than(pool.most_workers):
+            if task.devices > pool.places_found:
+                row = self._record.pass_over(task.case, "skipped", self._room, like)
+            else:
+                why = f"only {pool.most_workers} worker(s) are left: {pool.last_trouble}"
+                row = self._record.pass_over(task.case, "not_run", why, like)
+            self._heartbeats.finished(None, row, final=True)
+            self._progress.finished(row, True)
+
+    def _assignment(self, task: Task) -> Assignment:
         share = self._budget.time_share(self._dispatcher.open_cases, self._dispatcher.workers)
-        return Assignment(case, self._record.plan.models[case.model], share)
+        links = (link for worker in task.workers[1:] if (link := self._ready[worker].link))
+        return Assignment(task.case, self._record.plan.models[task.case.model], share, (*links,))
 
     def _on_ready(self, worker: str, ready: Ready) -> None:
         self._ready[worker] = ready
@@ -111,9 +128,10 @@ class EventLoop:
             f"worker {worker} is ready on {ready.node}: {ready.device_name}, "
             f"{ready.threads} thread(s) on cores {_ranges(ready.cores)}"
         )
-        self._dispatcher.join(worker)
+        self._dispatcher.join(worker, ready.node)
 
     def _on_update(self, worker: str, update: Update) -> None:
+        self._dispatcher.heard_from(worker)
         task = self._dispatcher.running(worker)
         if task and task.case.case_id == update.case_id:
             self._updates[worker] = update
@@ -123,8 +141,9 @@ class EventLoop:
     def _on_lost(self, worker: str, cause: str) -> None:
         if task := self._dispatcher.running(worker):
             update, comparison = self._updates[worker], self._record.plan.comparison
-            row = new_row(self._assignment(task.case), comparison, self._ready[worker])
-            reason = f"worker {worker} was lost: {cause}"
+            row = new_row(self._assignment(task), comparison, self._ready[worker])
+            rank = "rank 0: " if task.devices > 1 else ""
+            reason = f"{rank}worker {worker} was lost: {cause}"
             end_row(row, "crashed", reason, update.phase or "start", update.log_tail)
             lost = Outcome(row, update.log_tail, infrastructure_fault=True)
             self._on_outcome(worker, update.outcome or lost)
@@ -135,13 +154,14 @@ class EventLoop:
             result = Result.INFRASTRUCTURE_FAULT
         else:
             result = Result.MODEL_FAILURE if outcome.row.status in FAILURES else Result.DONE
-        decision = self._dispatcher.finish(worker, result)
+        decision = self._dispatcher.finish(worker, result, outcome.faulty_rank)
         self._record.add(outcome, worker, decision.final)
         self._heartbeats.finished(worker, outcome.row, decision.final)
         self._progress.working(worker, None)
         self._progress.finished(outcome.row, decision.final)
         if decision.retire:
-            self._pool.retire(worker, "it had infrastructure faults on several models in a row")
+            cause = "it had infrastructure faults on several models in a row"
+            self._pool.retire(decision.task.faulted_on[-1], cause)
 
 
 def _ranges(cores: list[int]) -> str:

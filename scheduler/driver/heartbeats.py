@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Self
@@ -52,10 +51,8 @@ class Heartbeats:
 
     def __init__(self, record: RunRecord, warn: Warn) -> None:
         self._record, self._warn, self._id = record, warn, new_stamp()
-        costs, counts = record.plan.model_costs_s, Counter(one.model for one in record.plan.cases)
-        self._time_left = TimeLeft(
-            {one.case_id: costs[one.model] / counts[one.model] for one in record.to_run}
-        )
+        costs = record.plan.wall_costs_s()
+        self._time_left = TimeLeft({one.case_id: costs[one.model] for one in record.to_run})
         self._running: dict[str, RunningCase] = {}
         self._has_news, self._ended = False, threading.Event()
         self._thread = threading.Thread(target=self._keep_writing, daemon=True)
@@ -83,8 +80,9 @@ class Heartbeats:
         self._running[worker] = before.model_copy(update=changes)
         self._has_news |= changes["phase"] != before.phase
 
-    def finished(self, worker: str, row: Row, final: bool) -> None:
-        del self._running[worker]
+    def finished(self, worker: str | None, row: Row, final: bool) -> None:
+        if worker:
+            del self._running[worker]
         if final:
             self._time_left.finished(row)
         self._has_news = True

@@ -33,6 +33,25 @@ class NodeSearch:
             self._warn("no GPU has joined, so this run times CPUs; --device cuda waits for one")
         return places
 
+    def ask_for_ranks(self, demand: Demand, expected: Expected | None, places: int) -> bool:
+        """Asks for the devices that the widest case lacks. Returns whether nodes may yet join."""
+        if not self._wait_s or (expected and len(self._nodes) >= expected.most_nodes):
+            return False
+        if not demand.workers and (widest := max(demand.world_sizes, default=0)) > places:
+            self._warn(
+                f"a case needs {widest} devices, and there are {places}; "
+                f"it waits up to {self._wait_s:g} s for more nodes"
+            )
+            self._executor.request(replace(demand, gpu=self._on_gpus(demand), workers=widest))
+        return True
+
+    def describe_room(self, demand: Demand) -> str:
+        """Why a case cannot have more devices."""
+        if demand.workers:
+            return f"--workers is {demand.workers}"
+        each = f", and each takes {demand.threads} core(s)" if demand.threads else ""
+        return self._existing() + ("" if self._on_gpus(demand) else each)
+
     def _wait_until_device_is_known(self, demand: Demand, expected: Expected) -> None:
         """Else the head, which is up first, would have its CPU timed in place of the cards."""
 
@@ -85,8 +104,11 @@ class NodeSearch:
         return self._has_gpu() if demand.gpu is None else demand.gpu
 
     def _shortfall(self, demand: Demand) -> str:
-        existing = "; ".join(map(Node.describe, self._nodes[:_NODES_DESCRIBED]))
-        return f"{demand.describe()} were asked for, but {existing or 'there is no usable node'}"
+        return f"{demand.describe()} were asked for, but {self._existing()}"
+
+    def _existing(self) -> str:
+        described = "; ".join(map(Node.describe, self._nodes[:_NODES_DESCRIBED]))
+        return described or "there is no usable node"
 
     def _waited(self) -> str:
         return f", after waiting {self._wait_s:g} s" if self._wait_s else ""

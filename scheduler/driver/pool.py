@@ -12,6 +12,7 @@ from benchfleet.scheduler.executors.placement import (
     Place,
     place_workers,
     refuse_unlike,
+    together_first,
 )
 from benchfleet.scheduler.worker.messages import (
     Assignment,
@@ -63,15 +64,21 @@ class WorkerPool:
         self._device_name: str | None = None
         self._checked_at = self._last_had_workers_at = time.monotonic()
         self.last_trouble = "no worker started"
+        # Those of the widest case, until they have their devices.
+        self._reserving: set[str] = set()
 
-    def start(self, places: list[Place], config: WorkerConfig, useful: int) -> dict[str, Ready]:
+    def start(
+        self, places: list[Place], config: WorkerConfig, useful: int, may_grow: bool = False
+    ) -> dict[str, Ready]:
         """Starts at most `useful` workers, and returns those that are ready to begin together.
 
         Holding back until they are lets a bad request be refused before anything is stored.
         """
-        self._config, self._spare, (_, first) = config, list(places), places[0]
+        self._config, (_, first), self.places_found = config, places[0], len(places)
         self._limit = min(useful, self._demand.workers or useful)
         self._demand = replace(self._demand, gpu=first.gpu, threads=first.threads)
+        self._may_grow, self._changed_at = may_grow, time.monotonic()
+        self._reserve(places)
         self._fill_places()
         first_ready_at = None
         while not self._interrupted():
@@ -93,6 +100,13 @@ class WorkerPool:
         """Whether there is no worker, and no hope of one."""
         return not self._members and self._waited_enough()
 
+    @property
+    def most_workers(self) -> int:
+        """That it has, or may yet have, at one time."""
+        if self._may_grow and time.monotonic() - self._changed_at < self._wait_s:
+            return self._limit
+        return min(self._limit, len(self._members) + len(self._spare))
+
     def run(self, worker: str, assignment: Assignment) -> None:
         self._executor.run(worker, assignment)
 
@@ -108,6 +122,9 @@ class WorkerPool:
         member = self._members[worker]
         member.placed, member.silent_s = member.placed or isinstance(event, Placed), 0
         match event:
+            case Placed():
+                self._reserving.clear()
+                self._fill_places()
             case Ready():
                 if objection := self._objection_to(member, event):
                     self.retire(worker, objection)
@@ -125,7 +142,10 @@ class WorkerPool:
     def retire(self, worker: str, cause: str) -> None:
         if worker in self._members:
             self._executor.kill(worker)
+            self._executor.release(worker)
             del self._members[worker]
+            self._reserving.discard(worker)
+            self._may_grow, self._changed_at = True, time.monotonic()
             self._last_had_workers_at, self.last_trouble = time.monotonic(), cause
             self._fill_places()
             if self._members or self._device_name:
@@ -146,10 +166,25 @@ class WorkerPool:
             return f"it has {name}, and this run is on {self._device_name}"
         return None
 
+    def _reserve(self, places: list[Place]) -> None:
+        """Two runs that each held a part of what they need would wait for each other."""
+        room = min(self._limit, len(places))
+        size = max((size for size in self._demand.world_sizes if size <= room), default=0)
+        self._spare = together_first(places, size)
+        if size:
+            reserved = {self._new_name(): self._spare.pop(0) for _ in range(size)}
+            self._executor.reserve(reserved)
+            self._reserving = {*reserved}
+            for worker, place in reserved.items():
+                self._start(worker, *place, starts=1)
+
     def _fill_places(self) -> None:
-        while self._spare and len(self._members) < self._limit:
-            self._start(f"w{self._started}", *self._spare.pop(0), starts=1)
-            self._started += 1
+        while self._spare and len(self._members) < self._limit and not self._reserving:
+            self._start(self._new_name(), *self._spare.pop(0), starts=1)
+
+    def _new_name(self) -> str:
+        self._started += 1
+        return f"w{self._started - 1}"
 
     def _start(self, worker: str, node: Node, placement: Placement, starts: int) -> None:
         self._members[worker] = _Member(node, placement, starts)
@@ -171,7 +206,8 @@ class WorkerPool:
         if (wanted := self._limit - len(self._members)) and (nodes := self._executor.new_nodes()):
             try:
                 demand = replace(self._demand, workers=self._demand.workers and wanted)
-                self._spare += place_workers(nodes, demand)
+                self._spare += (places := place_workers(nodes, demand))
+                self.places_found += len(places)
             except UserError as refusal:
                 self._warn(f"new nodes are left out: {refusal}")
             self._fill_places()

@@ -7,16 +7,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchfleet.scheduler.driver.options import RunOptions
+from benchfleet.scheduler.driver.scaling import Scaling
 from benchfleet.scheduler.formats.export import write_file
 from benchfleet.scheduler.plan.planner import check_partition_id
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import RunFolder
-from benchfleet.scheduler.worker.messages import Assignment, Outcome, end_row, new_row
+from benchfleet.scheduler.worker.messages import Assignment, Outcome, Ready, end_row, new_row
+from benchfleet.schemas.case import Case
 from benchfleet.schemas.errors import ExitCode, Warn
 from benchfleet.schemas.plan import Plan
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.run import Invocation
-from benchfleet.schemas.status import FAILURES
+from benchfleet.schemas.status import FAILURES, Status
 
 INTERRUPTED = "the run was interrupted"
 _CHECK_FOLDER_EVERY_S = 2
@@ -45,6 +47,7 @@ class RunRecord:
         self.repeated = 0
         self._waiting = {case.case_id: case for case in self.to_run}
         self._attempts: Counter[str] = Counter()
+        self._scaling = Scaling(plan)
         self._not_run, self._opened, self._checked_at = 0, False, 0.0
         # After an interruption, the main thread ends the record while another may be at work.
         self._lock = threading.RLock()
@@ -62,16 +65,29 @@ class RunRecord:
                 self.run.begin(self.plan, invocation)
             for _, row in self.run.attempts():
                 self._attempts[row.case_id] = max(self._attempts[row.case_id], row.attempt)
+            for row in self.run.rows() if self._resumes else ():
+                self._scaling.note(row)
             self.repeated, self._opened = len(self._waiting.keys() & self._attempts.keys()), True
 
-    def add(self, outcome: Outcome, worker: str, final: bool) -> None:
+    def add(self, outcome: Outcome, worker: str | None, final: bool) -> None:
         with self._lock:
             if (row := outcome.row).case_id in self._waiting:
                 row.worker = worker
+                self._scaling.fill(row)
                 self.run.evidence.add(outcome.evidence)
                 self.run.add(self._completed(row), outcome.log, outcome.trace, final, outcome.debug)
                 if final:
                     del self._waiting[row.case_id]
+
+    def pass_over(self, case: Case, status: Status, why: str, like: Ready | None = None) -> Row:
+        """Gives a row to a case that takes more devices than there are, which are `like` that."""
+        assignment = Assignment(case, self.plan.models[case.model])
+        row = new_row(assignment, self.plan.comparison, like)
+        row.node = row.cores = None
+        row.verdict = row.verdict and "incomparable"
+        end_row(row, status, f"it needs {self.plan.devices_for(case)} devices at once, but {why}")
+        self.add(Outcome(row), None, final=True)
+        return row
 
     def end(self, reason: str) -> None:
         """Every case that still has no row gets a `not_run` one."""

@@ -1,5 +1,6 @@
 """An executor starts workers, gives them cases, and passes on what they say."""
 
+import math
 import os
 import queue
 from abc import ABC, abstractmethod
@@ -9,7 +10,7 @@ from typing import Generic, TypeVar
 
 import psutil
 
-from benchfleet.scheduler.executors.placement import Demand, Node
+from benchfleet.scheduler.executors.placement import Demand, Node, Place
 from benchfleet.scheduler.scenarios.base import run_case
 from benchfleet.scheduler.worker.machine import pin
 from benchfleet.scheduler.worker.messages import (
@@ -51,6 +52,8 @@ class Expected:
     nodes: int
     # A file of plain addresses does not say, and so gives False.
     gpus: bool
+    # With all that the autoscaler may add.
+    most_nodes: float = math.inf
 
 
 class Executor(ABC, Generic[Handle]):
@@ -83,6 +86,12 @@ class Executor(ABC, Generic[Handle]):
     @abstractmethod
     def close(self) -> None:
         """Waits for the workers to clean up, so that nothing is left when the driver exits."""
+
+    def reserve(self, places: dict[str, Place]) -> None:
+        """These workers, which are about to start, get their devices all at once or not at all."""
+
+    def release(self, worker: str) -> None:
+        """It will not start again, so what was reserved for it may go to others."""
 
     def is_alive(self, node: Node) -> bool:
         return True

@@ -2,12 +2,13 @@
 
 import random
 import socket
+from collections import Counter
 from dataclasses import dataclass
 
 from benchfleet.scheduler.executors.gpus import ChosenGpus
 from benchfleet.scheduler.worker import machine
 from benchfleet.scheduler.worker.machine import Topology
-from benchfleet.scheduler.worker.messages import Placement
+from benchfleet.scheduler.worker.messages import LOOPBACK, Placement
 from benchfleet.schemas.device import names_card
 from benchfleet.schemas.errors import UserError
 
@@ -24,6 +25,7 @@ class Node:
     withheld_gpus: int = 0
     # In cores. `cpus` is already within it.
     quota: float | None = None
+    address: str = LOOPBACK
 
     def describe(self) -> str:
         gpus = f"{self.gpus} {self.card or ''} GPU(s)" if self.gpus else "no GPU"
@@ -49,6 +51,8 @@ class Demand:
     workers: int | None = None
     threads: int | None = None
     device_name: str | None = None
+    # Of the cases that take several workers at once.
+    world_sizes: frozenset[int] = frozenset()
 
     def describe(self) -> str:
         kind = {True: "GPU ", False: "CPU ", None: ""}[self.gpu]
@@ -78,10 +82,31 @@ def place_workers(nodes: list[Node], demand: Demand) -> list[Place]:
         for smt in (False, True):
             capacities = [node.capacity(smt) // (demand.threads or 1) for node in nodes]
             if sum(capacities) >= demand.workers:
-                return _cpu_places(nodes, _deal(demand.workers, capacities), demand.threads, smt)
+                counts = _deal(demand.workers, capacities, demand.world_sizes)
+                return _cpu_places(nodes, counts, demand.threads, smt)
     smt = any(node.capacity(smt=False) < (demand.threads or 1) for node in nodes)
-    counts = [min(len(n.topology), n.capacity(smt) // (demand.threads or 1)) for n in nodes]
-    return _cpu_places(nodes, counts, demand.threads, smt)
+    rooms = {
+        one: [n.capacity(one) // (demand.threads or 1) for n in nodes] for one in (False, True)
+    }
+    smt |= any(sum(rooms[False]) < size <= sum(rooms[True]) for size in demand.world_sizes)
+    ranks = max((_ranks_on_a_node(size, rooms[smt]) for size in demand.world_sizes), default=1)
+    wanted = (max(len(node.topology), ranks) for node in nodes)
+    return _cpu_places(nodes, [*map(min, wanted, rooms[smt])], demand.threads, smt)
+
+
+def _ranks_on_a_node(size: int, rooms: list[int]) -> int:
+    """All of them where a node has room, and else the fewest that will do. 1 if none will."""
+    if size <= max(rooms, default=0):
+        return size
+    return next((k for k in range(1, size) if sum(min(k, room) for room in rooms) >= size), 1)
+
+
+def together_first(places: list[Place], size: int) -> list[Place]:
+    """The first `size` are on one node if any has that many, and else on as few as can be."""
+    counts = Counter(node.label for node, _ in places)
+    if size < 2:
+        return list(places)
+    return sorted(places, key=lambda place: -min(size, counts[place[0].label]))
 
 
 def _nodes_with_the_card(nodes: list[Node], demand: Demand) -> list[Node]:
@@ -105,11 +130,18 @@ def refuse_unlike(names: set[str]) -> None:
         )
 
 
-def _deal(total: int, capacities: list[int]) -> list[int]:
-    """Spreads `total` over the nodes as evenly as their capacities allow."""
-    places = sorted((k, node) for node, capacity in enumerate(capacities) for k in range(capacity))
+def _deal(total: int, capacities: list[int], world_sizes: frozenset[int]) -> list[int]:
+    """Spreads `total` over the nodes as evenly as it can, in sets that hold a case's ranks."""
+    together = max(
+        (size for size in world_sizes if size <= min(total, max(capacities, default=0))), default=1
+    )
+    places = sorted(
+        ((k // together + 1) * together > capacity, k // together, node)
+        for node, capacity in enumerate(capacities)
+        for k in range(capacity)
+    )
     counts = [0] * len(capacities)
-    for _, node in places[:total]:
+    for *_, node in places[:total]:
         counts[node] += 1
     return counts
 
@@ -131,7 +163,8 @@ def _gpu_places(nodes: list[Node], demand: Demand) -> list[Place]:
     threads = demand.threads or max(1, min(shares, default=1))
     gpus = [node.gpus for node in nodes]
     places = []
-    for node, count in zip(nodes, _deal(demand.workers or sum(gpus), gpus), strict=True):
+    counts = _deal(demand.workers or sum(gpus), gpus, demand.world_sizes)
+    for node, count in zip(nodes, counts, strict=True):
         smt = len(_flat(node.topology)) < threads * count
         places += _places(node, count, threads, smt, gpu=True)
     return places
@@ -157,7 +190,8 @@ def _places(node: Node, count: int, threads: int, smt: bool, gpu: bool) -> list[
             f"{threads} thread(s), so the kernel will throttle them, which slows their cases"
         )
     return [
-        (node, Placement(node.label, sets[k:] + sets[:k], threads, gpu, warning)) for k in firsts
+        (node, Placement(node.label, sets[k:] + sets[:k], threads, gpu, warning, node.address))
+        for k in firsts
     ]
 
 

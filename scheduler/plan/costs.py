@@ -11,7 +11,7 @@ from benchfleet.schemas.setting import Setting
 UNKNOWN_COST_S = 60.0
 
 # What most changes a cost comes first.
-SETTING_FIELDS = ("scale", "backend", "mode", "kind", "device", "precision")
+SETTING_FIELDS = ("scale", "backend", "mode", "kind", "device", "precision", "parallel")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Observation:
 def estimate_costs(
     cases: Sequence[Case], models: Mapping[str, Model], history: Iterable[Observation]
 ) -> dict[str, float]:
-    """Seconds for all the cases of each model."""
+    """Seconds for all the cases of each model. A case counts once for each device that it holds."""
     seen: dict[str, list[Observation]] = defaultdict(list)
     for observation in history:
         seen[observation.model].append(observation)
@@ -41,7 +41,7 @@ def estimate_costs(
 
     costs: dict[str, float] = defaultdict(float)
     for case, estimate in zip(cases, estimates, strict=True):
-        costs[case.model] += estimate or typical
+        costs[case.model] += (estimate or typical) * (case.setting.world_size or 1)
     return {name: round(cost, 3) for name, cost in costs.items()}
 
 

@@ -11,11 +11,11 @@ from benchfleet.scheduler.child.protocol import Block, Side
 from benchfleet.scheduler.scenarios.timing.rounds import contention_of
 from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.gpu_monitor import Reading, gpu_state
-from benchfleet.scheduler.worker.process.case_process import CaseProcess
+from benchfleet.scheduler.worker.process.case_process import AnyProcess
 
 
 class Scenario(ABC):
-    process: CaseProcess
+    process: AnyProcess
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt, self.row = attempt, attempt.row
@@ -76,10 +76,12 @@ class TimedScenario(Scenario):
 
 
 def scenario_for(attempt: Attempt) -> Scenario:
-    """That of one process: a job's, or else the one that is named after the setting's kind."""
-    return _named(
-        "job" if attempt.model.metadata.workload == "job" else attempt.setting.kind, attempt
-    )
+    """That of one arm. Most are named after the setting's kind."""
+    setting = attempt.setting
+    if attempt.model.metadata.workload == "job":
+        return _named("job", attempt)
+    on_several = setting.parallel and setting.kind == "performance"
+    return _named("ranks" if on_several else setting.kind, attempt)
 
 
 def run_case(attempt: Attempt) -> None:

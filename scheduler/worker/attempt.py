@@ -15,9 +15,11 @@ from benchfleet.scheduler.worker import machine
 from benchfleet.scheduler.worker.evidence import EvidenceFiles, debug_files
 from benchfleet.scheduler.worker.gpu_monitor import GpuMonitor
 from benchfleet.scheduler.worker.messages import Assignment, Outcome, Update, end_row, new_row
-from benchfleet.scheduler.worker.process.case_process import CaseProcess, Supervision
+from benchfleet.scheduler.worker.process.case_process import AnyProcess, Supervision
 from benchfleet.scheduler.worker.process.channel import CaseEnded, CaseRaised, InfrastructureFault
 from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
+from benchfleet.scheduler.worker.ranks.links import doubts_of_sharing
+from benchfleet.scheduler.worker.ranks.processes import RankProcesses
 from benchfleet.scheduler.worker.runtimes import allocator_in_effect
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.scheduler.worker.speed_variables import speed_variables
@@ -96,12 +98,12 @@ class Attempt:
         self._report()
 
     @contextmanager
-    def loaded(self, cache: Path | None = None, **spec: Any) -> Iterator[CaseProcess]:
+    def loaded(self, cache: Path | None = None, **spec: Any) -> Iterator[AnyProcess]:
         """A fresh process with the model loaded. `spec` overrides what it is loaded with."""
         self._check_runnable()
         self.enter("start")
         with (
-            self.setup.parents.process(self.runtime, self.supervision, cache) as process,
+            self._process(self.supervision, cache) as process,
             self._stopping_at_exceptions(process),
         ):
             ready, row = process.parent.wait_until_warm(), self.row
@@ -127,15 +129,15 @@ class Attempt:
     @contextmanager
     def loaded_again(
         self, cache: Path | None = None, supervision: Supervision | None = None, **spec: Any
-    ) -> Iterator[CaseProcess]:
+    ) -> Iterator[AnyProcess]:
         """It leaves the row alone."""
         supervision = supervision or self.supervision
-        with self.setup.parents.process(self.runtime, supervision, cache) as process:
+        with self._process(supervision, cache) as process:
             self.setup.import_model(process, self.model)
             process.commands.load(replace(self._spec(), **spec))
             yield process
 
-    def keep_evidence(self, process: CaseProcess) -> None:
+    def keep_evidence(self, process: AnyProcess) -> None:
         """Call it once the model has run, since it may import as it goes."""
         row, commands, setup = self.row, process.commands, self.setup
         files = code_files(self.model, setup.folder_of(self.model), commands.imported_files())
@@ -159,7 +161,9 @@ class Attempt:
         if status in ("skipped", "not_run"):
             end_row(row, status, message)
         elif status != "ok":
-            end_row(row, status, message, part._phase, part.supervision.log.tail())
+            words = part.supervision.last_words
+            tail = part.supervision.log.tail() if words is None else words
+            end_row(row, status, message, part._phase, tail)
         log = self.supervision.log.text()
         return Outcome(row, log, self.trace, fault, self.evidence.by_id, self.debug)
 
@@ -171,7 +175,24 @@ class Attempt:
         self.setup.outbox.report(Update(self.row.case_id, next_phase, tail, outcome=outcome))
 
     @contextmanager
-    def _stopping_at_exceptions(self, process: CaseProcess) -> Iterator[None]:
+    def _process(self, supervision: Supervision, cache: Path | None) -> Iterator[AnyProcess]:
+        setup = self.setup
+        if not self.setting.parallel:
+            with setup.parents.process(self.runtime, supervision, cache) as process:
+                yield process
+            return
+        assert setup.links is not None
+        places = setup.links.places
+        self.row.rank_nodes = [place.node for place in places]
+        self.row.cores = [core for place in places for core in place.cores]
+        self.doubt(*doubts_of_sharing(places))
+        with RankProcesses(setup, setup.links, self.model, supervision) as ranks:
+            ranks.start(self.setting, self.method, self.runtime.replica, cache)
+            ranks.join(self.device.type)
+            yield ranks
+
+    @contextmanager
+    def _stopping_at_exceptions(self, process: AnyProcess) -> Iterator[None]:
         try:
             yield
         except CaseRaised as raised:
@@ -202,8 +223,10 @@ class Attempt:
         rule = self.model.metadata.rule_against(self.setting, self.device)
         if rule and not self.setup.config.no_skip:
             raise CaseEnded("skipped", rule.quote())
+        if self.setting.parallel and (workload := self.model.metadata.workload) != "step":
+            raise CaseEnded("skipped", f"--parallel spreads a model's step, and no {workload}")
 
-    def _decide_batch_size(self, process: CaseProcess, declared: dict[str, Any]) -> None:
+    def _decide_batch_size(self, process: AnyProcess, declared: dict[str, Any]) -> None:
         if self.model.operator or self.model.loader == "command":
             if self.setting.batch_size:
                 raise CaseEnded("skipped", "a batch size was asked for, but this case has none")
@@ -213,7 +236,7 @@ class Attempt:
             raise CaseEnded("skipped", batch.reason)
         self.row.batch_size, self.row.batch_size_source = batch.size, batch.source
 
-    def _rules(self, process: CaseProcess, declared: dict[str, Any]) -> BatchSizeRules:
+    def _rules(self, process: AnyProcess, declared: dict[str, Any]) -> BatchSizeRules:
         if self.input_set.file or self.model.loader == "module_class":
             file, index = self._input_file(), self.input_set.index
             size = self.input_set.batch_size or process.commands.fixed_batch_size(file, index)

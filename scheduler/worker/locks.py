@@ -8,6 +8,7 @@ filelock does not fit here: it polls, so a job that runs case after case would s
 
 import fcntl
 import os
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,19 @@ def core_resources(cores: Sequence[int]) -> list[str]:
 
 def card_resource(uuid_or_id: str | None) -> str:
     return f"gpu {uuid_or_id}"
+
+
+def machine_id() -> str:
+    """The same for all that run on one kernel, whatever their host names."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return socket.gethostname()
+
+
+def folder_id() -> str:
+    """The same for all that share their locks. Ask once a lock has been taken."""
+    found = _folder().stat()
+    return f"{machine_id()} {found.st_dev} {found.st_ino}"
 
 
 def try_claim(resources: Sequence[str]) -> ExitStack | None:
@@ -64,8 +78,12 @@ def _try_lock(file: BinaryIO) -> bool:
     return True
 
 
+def _folder() -> Path:
+    return Path(os.environ.get("BENCHFLEET_LOCK_DIR", _DEFAULT_FOLDER))
+
+
 def _open(resource: str, kind: str) -> BinaryIO:
-    folder = Path(os.environ.get("BENCHFLEET_LOCK_DIR", _DEFAULT_FOLDER))
+    folder = _folder()
     path = folder / f"{resource.replace(' ', '-').replace('/', '-')}.{kind}"
     try:
         # Jobs of other users must be able to lock these too, whatever our umask.

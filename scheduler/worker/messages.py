@@ -10,6 +10,9 @@ from benchfleet.schemas.setting import DeviceType, Method, Setting
 from benchfleet.schemas.status import Status
 
 DEFAULT_TIMEOUT_S = 1800.0
+LOOPBACK = "127.0.0.1"
+
+Address = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Assignment:
     case: Case
     model: Model
     time_share: TimeShare | None = None
+    # On several devices, the workers of the ranks from 1 on. They hear of it from this one.
+    other_ranks: tuple[Address, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ class WorkerConfig:
     planned_cases: int = 1
     # Under --pdb, where the driver lends its terminal.
     terminal: str | None = None
+    # If any case takes several workers, what they know each other by.
+    link_key: bytes = field(default=b"", repr=False)
 
 
 @dataclass(frozen=True)
@@ -79,11 +86,13 @@ class Placement:
     gpu: bool = False
     # What the user should know of it.
     warning: str | None = None
+    # The node's, as the cluster knows it. Nothing listens on any other.
+    address: str = LOOPBACK
 
 
 @dataclass(frozen=True)
 class Ready:
-    """The columns that even a lost worker's rows can have."""
+    """The columns that even a lost worker's rows can have, and where a lead finds it."""
 
     node: str
     cores: list[int]
@@ -91,6 +100,7 @@ class Ready:
     isolation: str
     device: DeviceType
     device_name: str
+    link: Address | None = None
 
 
 @dataclass(frozen=True)
@@ -122,6 +132,8 @@ class Outcome:
     evidence: dict[str, bytes] = field(default_factory=dict)
     # What torch's debugging switches wrote, by path.
     debug: dict[str, bytes] = field(default_factory=dict)
+    # Whose worker an infrastructure fault befell.
+    faulty_rank: int = 0
 
 
 def new_row(assignment: Assignment, comparison: Comparison | None, ready: Ready | None) -> Row:
@@ -132,6 +144,7 @@ def new_row(assignment: Assignment, comparison: Comparison | None, ready: Ready 
     if ready:
         named = {"device_name": None} if columns["device"] != ready.device else {}
         columns = vars(ready) | named | columns
+        del columns["link"]
     about = {"model": case.model, "flaky": model.metadata.flaky, "operator": model.operator}
     # A comparison's row has a verdict, even if it ends before its worker can judge it.
     verdict = "broken" if comparison else None

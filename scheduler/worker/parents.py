@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from benchfleet.scheduler.child.protocol import NewCase
 from benchfleet.scheduler.worker import machine
 from benchfleet.scheduler.worker.messages import Placement, WorkerConfig
 from benchfleet.scheduler.worker.process.case_process import CaseProcess, Supervision
@@ -70,7 +71,11 @@ class Parents:
 
     @contextmanager
     def process(
-        self, runtime: Runtime, supervision: Supervision, cache: Path | None = None
+        self,
+        runtime: Runtime,
+        supervision: Supervision,
+        cache: Path | None = None,
+        is_rank: bool = False,
     ) -> Iterator[CaseProcess]:
         """A fresh case process. Its compile caches are empty unless `cache` is given."""
         # Warming a parent is the worker's cost: it counts against neither timeout nor wall time.
@@ -80,14 +85,13 @@ class Parents:
         finally:
             supervision.started += time.monotonic() - warming_began
         self._expect(supervision.timeout_s - supervision.elapsed_s)
-        with (
-            self.empty_folder() as tmp,
-            CaseProcess(parent, self.fork, tmp, cache or tmp / "cache", supervision) as process,
-        ):
-            try:
-                yield process
-            finally:
-                self._expect(EXIT_TIMEOUT_S)
+        with self.empty_folder() as tmp:
+            request = NewCase(self.fork, str(tmp), str(cache or tmp / "cache"), is_rank)
+            with CaseProcess(parent, request, supervision) as process:
+                try:
+                    yield process
+                finally:
+                    self._expect(EXIT_TIMEOUT_S)
 
     def abandon(self) -> None:
         """Kills every process. Safe to call while another thread is running a case."""

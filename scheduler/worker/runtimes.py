@@ -64,6 +64,7 @@ class Runtimes:
             toolchain_folder,
             dynamo=any(map(_imports_dynamo, self.config.settings)),
             inductor=any(setting.backend in INDUCTOR_BACKENDS for setting in self.config.settings),
+            ranks=any(setting.parallel for setting in self.config.settings),
         )
 
     def _find_python(self, requested: str | None) -> str:
@@ -82,7 +83,9 @@ class Runtimes:
 def _imports_dynamo(setting: Setting) -> bool:
     """Optimizers, deterministic mode and dispatch modes all do, even under eager."""
     plain = (setting.backend, setting.mode, setting.kind) == ("eager", "inference", "performance")
-    return not plain or setting.precision == "amp" or setting.deterministic
+    return (
+        not plain or setting.precision == "amp" or setting.deterministic or bool(setting.parallel)
+    )
 
 
 _NO_REMOTE_CACHES = dict.fromkeys(

@@ -1,6 +1,7 @@
 """What a worker finds out, and pays for, before its first case."""
 
 import math
+import os
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +10,14 @@ from statistics import median, pstdev
 from benchfleet.model_zoo.extras import how_to_install
 from benchfleet.model_zoo.folders import folder_of
 from benchfleet.scheduler.child.protocol import Code, Declared, DeviceFacts, Spec
-from benchfleet.scheduler.worker import gpu_monitor, machine, zoo_transfer
+from benchfleet.scheduler.worker import gpu_monitor, locks, machine, visibility, zoo_transfer
 from benchfleet.scheduler.worker.cards import Card, NvidiaDriver, first_card
 from benchfleet.scheduler.worker.messages import DEFAULT_TIMEOUT_S, Placement, Ready, WorkerConfig
 from benchfleet.scheduler.worker.outbox import Outbox
 from benchfleet.scheduler.worker.parents import Parents
-from benchfleet.scheduler.worker.process.case_process import CaseProcess, Supervision
+from benchfleet.scheduler.worker.process.case_process import AnyProcess, CaseProcess, Supervision
 from benchfleet.scheduler.worker.process.channel import CaseEnded, InfrastructureFault
+from benchfleet.scheduler.worker.ranks.links import RankLinks
 from benchfleet.scheduler.worker.runtimes import INDUCTOR_BACKENDS, Runtime, Runtimes
 from benchfleet.scheduler.worker.speed_variables import speed_variables
 from benchfleet.schemas.case import Model
@@ -48,12 +50,16 @@ class Setup:
         self.config, self.placement, self.cores, self.outbox = config, placement, cores, outbox
         self.parents = Parents(Runtimes(config, placement, cores), outbox.expect)
         self.driver, self.card = driver, first_card(driver)
+        # Read before it is pinned, when it would see only its own cores.
+        self.topology = machine.topology()
         self.zoos: dict[str, Path] = {}
         # By the device type that a setting asks for, where None leaves the choice to us.
         self.devices: dict[DeviceType | None, DeviceFacts] = {}
         self.probes: dict[DeviceType, Probe] = {}
         self._environments: dict[Runtime, Environment] = {}
         self.monitor: gpu_monitor.GpuMonitor | None = None
+        # While it leads a case on several devices.
+        self.links: RankLinks | None = None
         self._toolchain_s: dict[tuple[str, str | None, Runtime], float | None] = {}
 
     def find_card(self) -> None:
@@ -109,13 +115,18 @@ class Setup:
         """The one that `devices` describes."""
         return self.parents.runtimes.of(self.config.settings[0])
 
+    def resources(self) -> list[str]:
+        """What its turn is locked by."""
+        card = self.card.uuid if self.card else visibility.given_id(os.environ)
+        return locks.core_resources(self.cores) + [locks.card_resource(card)] * self.placement.gpu
+
     def toolchain_s(self, setting: Setting) -> float | None:
         return self._toolchain_s.get(self._key(setting))
 
     def folder_of(self, model: Model) -> Path:
         return folder_of(model, self.zoos[model.zoo] if model.zoo else None)
 
-    def environment(self, runtime: Runtime, process: CaseProcess) -> Environment:
+    def environment(self, runtime: Runtime, process: AnyProcess) -> Environment:
         """Only a runtime's first process is asked, which must not have imported a model yet."""
         if (key := replace(runtime, replica=0)) not in self._environments:
             found = process.commands.environment()
@@ -126,7 +137,7 @@ class Setup:
             )
         return self._environments[key]
 
-    def import_model(self, process: CaseProcess, model: Model) -> Declared:
+    def import_model(self, process: AnyProcess, model: Model) -> Declared:
         metadata = model.metadata
         if metadata.requires and (
             absent := process.commands.missing_packages([*metadata.requires])

@@ -3,9 +3,13 @@
 import math
 import os
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import replace
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 
 import psutil
 
@@ -21,8 +25,11 @@ from benchfleet.scheduler.worker.messages import (
 )
 from benchfleet.scheduler.worker.outbox import Outbox
 from benchfleet.scheduler.worker.process.channel import CaseEnded, Crowded, InfrastructureFault
+from benchfleet.scheduler.worker.ranks.host import RankHost
+from benchfleet.scheduler.worker.ranks.links import LinkListener, RankLinks, connect
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.schemas.errors import UserError
+from benchfleet.schemas.plan import ranks_of
 
 _STOP_TIMEOUT_S = 10
 # For what it does between its waits for processes, such as unpacking a zoo.
@@ -53,18 +60,35 @@ class Worker:
                 setup.prepare()
         except Crowded as cause:
             raise UserError(f"{placement.node}: {cause}") from None
-        return setup.ready
+        if not config.link_key:
+            return setup.ready
+        try:
+            listener = LinkListener(placement.address, config.link_key, self._host_a_rank)
+        except OSError as error:
+            raise UserError(
+                f"{placement.node} cannot listen on {placement.address}: {error}"
+            ) from None
+        self._held.enter_context(closing(listener))
+        return replace(setup.ready, link=listener.address)
 
     def run(self, assignment: Assignment, scenario: Callable[[Attempt], None]) -> Outcome:
         """The scenario fills the attempt's row, and raises CaseEnded for any status but `ok`."""
-        with self._turn() as setup:
+        setup = self._setup
+        assert setup is not None
+        has_ranks = ranks_of(assignment.case, setup.config.comparison) is not None
+        with ExitStack() as held:
+            if not has_ranks:
+                held.enter_context(self._turn())
             attempt = Attempt(setup, assignment)
             try:
+                if has_ranks:
+                    held.enter_context(self._leading(attempt))
                 scenario(attempt)
             except CaseEnded as ended:
                 return attempt.outcome(ended.status, str(ended))
             except (InfrastructureFault, OSError, psutil.Error) as fault:
-                return attempt.outcome("crashed", str(fault), fault=True)
+                outcome = attempt.outcome("crashed", str(fault), fault=True)
+                return replace(outcome, faulty_rank=getattr(fault, "rank", 0))
             except Exception as error:
                 # Such as a time of zero, or a count too large to store.
                 attempt.supervision.log.add(traceback.format_exc().encode(errors="replace"))
@@ -83,19 +107,47 @@ class Worker:
         self._held.close()
 
     @contextmanager
-    def _turn(self, on_card: bool = True) -> Iterator[Setup]:
-        setup = self._setup
-        assert setup is not None
+    def _leading(self, attempt: Attempt) -> Iterator[None]:
+        """It hosts rank 0 as the others host theirs."""
+        setup, others = attempt.setup, attempt.assignment.other_ranks
+        attempt.enter("waiting for its devices")
+        with ExitStack() as held:
+            ours, theirs = Pipe()
+            host = threading.Thread(target=self._host_a_rank, args=[theirs], daemon=True)
+            host.start()
+            held.callback(host.join)
+            connections = [held.enter_context(ours)]
+            for rank, address in enumerate(others, start=1):
+                connections.append(
+                    held.enter_context(connect(rank, address, setup.config.link_key))
+                )
+            setup.links = RankLinks(connections)
+            held.callback(setattr, setup, "links", None)
+            setup.links.take_turns()
+            attempt.supervision.started = time.monotonic()
+            yield
 
+    def _host_a_rank(self, connection: Connection) -> None:
+        assert self._setup is not None
+        with connection:
+            RankHost(self._setup, connection, self._locked, self._busy).serve()
+
+    def _locked(self, resources: list[str]) -> AbstractContextManager[None]:
         def say_so(resource: str) -> None:
+            assert self._setup is not None
             self._outbox.notice(
-                f"waiting for {resource} on {setup.placement.node}: another worker or job is "
+                f"waiting for {resource} on {self._setup.placement.node}: another worker or job is "
                 "timing on it, so they take turns"
             )
 
-        card = setup.card.uuid if setup.card else visibility.given_id(os.environ)
-        gpu = [locks.card_resource(card)] if setup.placement.gpu and on_card else []
-        with locks.turn(locks.core_resources(setup.cores) + gpu, say_so), self._busy:
+        return locks.turn(resources, say_so)
+
+    @contextmanager
+    def _turn(self, on_card: bool = True) -> Iterator[Setup]:
+        setup = self._setup
+        assert setup is not None
+        resources = setup.resources() if on_card else locks.core_resources(setup.cores)
+        with self._locked(resources), self._busy:
             self._outbox.expect(_OWN_WORK_S)
             try:
                 yield setup

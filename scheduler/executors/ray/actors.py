@@ -6,7 +6,11 @@ from typing import Any
 
 import ray
 from ray.autoscaler.sdk import request_resources
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
 
 from benchfleet.scheduler.executors.base import (
     STOP_TIMEOUT_S,
@@ -16,7 +20,7 @@ from benchfleet.scheduler.executors.base import (
     Placed,
     WorkerService,
 )
-from benchfleet.scheduler.executors.placement import Demand, Node, this_machine
+from benchfleet.scheduler.executors.placement import Demand, Node, Place, this_machine
 from benchfleet.scheduler.executors.ray import launcher
 from benchfleet.scheduler.executors.ray.early_parents import EarlyParents
 from benchfleet.scheduler.worker import machine
@@ -25,6 +29,7 @@ from benchfleet.schemas.errors import Warn
 
 _SURVEY_TIMEOUT_S = 120
 _CARD_PREFIX = "accelerator_type:"
+_NODE_LABEL = "ray.io/node-id"
 _WAIT_FOR_AUTOSCALER_S = 600.0
 
 
@@ -47,6 +52,9 @@ class RayExecutor(Executor[Any]):
         self._seen_nodes: set[str] = set()
         self._placed: set[str] = set()
         self._requested = False
+        self._group: PlacementGroup | None = None
+        # For each worker that is in it, its bundle.
+        self._bundles: dict[str, int] = {}
 
     def new_nodes(self) -> list[Node]:
         found = [n for n in ray.nodes() if n["Alive"] and n["NodeID"] not in self._seen_nodes]
@@ -76,16 +84,31 @@ class RayExecutor(Executor[Any]):
         request_resources(bundles=[bundle] * (demand.workers or 1))
         self._requested = True
 
+    def reserve(self, places: dict[str, Place]) -> None:
+        needs = [_needs(*place) for place in places.values()]
+        self._group = placement_group(
+            [{name: amount for name, amount in one.items() if amount} for one in needs],
+            strategy="PACK",
+            bundle_label_selector=[{_NODE_LABEL: node.node_id} for node, _ in places.values()],
+        )
+        self._bundles = {worker: bundle for bundle, worker in enumerate(places)}
+
+    def release(self, worker: str) -> None:
+        if self._bundles.pop(worker, None) is not None and self._group and not self._bundles:
+            remove_placement_group(self._group)
+
     def start(self, worker: str, node: Node, placement: Placement, config: WorkerConfig) -> None:
         # Every worker gets the same, and it may hold a zoo.
         self._config = self._config or ray.put(config)
-        threads = placement.threads
+        needs, where = _needs(node, placement), _on(node.node_id)
+        if self._group and worker in self._bundles:
+            where = PlacementGroupSchedulingStrategy(self._group, self._bundles[worker])
         actor = self.handles[worker] = self._class.options(
-            num_cpus=min(threads, node.cpus / node.gpus) if placement.gpu else threads,
-            num_gpus=int(placement.gpu),
+            num_cpus=needs["CPU"],
+            num_gpus=needs["GPU"],
             # One thread runs a case, one waits for updates, and one is free to stop them.
             max_concurrency=3,
-            scheduling_strategy=_on(node.node_id),
+            scheduling_strategy=where,
             # Ray would run it at nice 15, and its cases with it.
             runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
         ).remote()
@@ -118,6 +141,7 @@ class RayExecutor(Executor[Any]):
             ray.wait(stops, num_returns=len(stops), timeout=STOP_TIMEOUT_S)
         for worker in list(self.handles):
             self.kill(worker)
+            self.release(worker)
         if self._requested:
             request_resources(bundles=[])
 
@@ -136,10 +160,17 @@ def _node(node: dict[str, Any], label: str, found: machine.Processors, withheld:
     cards = (key.removeprefix(_CARD_PREFIX) for key in resources if key.startswith(_CARD_PREFIX))
     cpus, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
     cpus, card = min(cpus, found.count), next(cards, None)
-    return Node(node["NodeID"], label, cpus, found.topology, gpus, card, withheld, found.quota)
+    node_id, address = node["NodeID"], node["NodeManagerAddress"]
+    return Node(node_id, label, cpus, found.topology, gpus, card, withheld, found.quota, address)
 
 
-def _on(node_id: str) -> NodeAffinitySchedulingStrategy:
+def _needs(node: Node, placement: Placement) -> dict[str, float]:
+    if not placement.gpu:
+        return {"CPU": placement.threads, "GPU": 0}
+    return {"CPU": min(placement.threads, node.cpus / node.gpus), "GPU": 1}
+
+
+def _on(node_id: str) -> Any:
     return NodeAffinitySchedulingStrategy(node_id, soft=False)
 
 

@@ -1,5 +1,6 @@
 """Tells how we were started: by hand, by `ray submit` on a head node, or by `ray job submit`."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,7 @@ def expected_nodes() -> Expected | None:
         gpus=any(
             kind.get("max_workers") and kind.get("resources", {}).get("GPU") for kind in kinds
         ),
+        most_nodes=1 + config.get("max_workers", math.inf),
     )
 
 

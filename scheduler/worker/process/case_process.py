@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn, Self, cast, get_type_hints
+from typing import Any, NoReturn, Protocol, Self, cast, get_type_hints
 
 import psutil
 
-from benchfleet.scheduler.child.protocol import Commands, Exit, NewCase
+from benchfleet.scheduler.child.protocol import Commands, Exit, NewCase, RankProtocol
 from benchfleet.scheduler.worker.process.channel import (
     CaseEnded,
     Channel,
@@ -28,7 +28,7 @@ from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
 from benchfleet.scheduler.worker.process.warm_parent import EXIT_TIMEOUT_S, WarmParent
 
 # The worker shares the case's cores, so it keeps still while these run.
-_TIMED_COMMANDS = {"time_block", "step"}
+_TIMED_COMMANDS = {"time_block", "step", "watch"}
 # A process that has closed its socket by exiting is gone within this time.
 _LAST_MOMENTS_S = 2
 
@@ -45,6 +45,8 @@ class Supervision:
     # For a job, whose memory matters more than its last percent.
     samples_while_timing: bool = False
     started: float = field(default_factory=time.monotonic)
+    # Of the rank that a failure is put down to. The log has those of all the ranks.
+    last_words: str | None = None
 
     @property
     def elapsed_s(self) -> float:
@@ -61,7 +63,7 @@ class Supervision:
             vars(self).update(saved, started=time.monotonic() - elapsed_s)
 
 
-class _Remote:
+class Remote:
     """Stands for `Commands`, whose annotations say what each reply must be."""
 
     def __init__(self, call: Callable[[str, dict[str, Any], Any], Any]) -> None:
@@ -76,8 +78,26 @@ class _Remote:
 
 @cache
 def _signature_of(command: str) -> tuple[list[str], Any]:
-    *parameters, _ = types = get_type_hints(getattr(Commands, command))
+    *parameters, _ = types = get_type_hints(getattr(RankProtocol, command))
     return parameters, types["return"]
+
+
+class AnyProcess(Protocol):
+    """What a scenario commands: a case process, or those of all a case's ranks."""
+
+    parent: WarmParent
+    tmp: Path
+
+    @property
+    def commands(self) -> Commands: ...
+
+    def sample_memory(self) -> None: ...
+
+    def freeze(self) -> None: ...
+
+    def thaw(self) -> None: ...
+
+    def note_descendants(self) -> None: ...
 
 
 class CaseProcess:
@@ -86,13 +106,11 @@ class CaseProcess:
     Each of its `commands` raises CaseEnded or InfrastructureFault if no reply comes.
     """
 
-    def __init__(
-        self, parent: WarmParent, fork: bool, tmp: Path, cache: Path, supervision: Supervision
-    ):
-        self.parent, self.tmp = parent, tmp
-        self._fork, self._supervision = fork, supervision
+    def __init__(self, parent: WarmParent, request: NewCase, supervision: Supervision):
+        self.parent, self.tmp = parent, Path(request.tmp)
+        self._fork, self._supervision = request.fork, supervision
         self._ending: Exit | None = None
-        self.commands = cast(Commands, _Remote(self._call))
+        self.commands = cast(Commands, Remote(self._call))
         self._guard = MemoryGuard()
         self.pid: int | None = None
         self._groups: set[int] = set()
@@ -102,7 +120,6 @@ class CaseProcess:
         self._output, write_end = os.pipe()
         os.set_blocking(self._output, False)
         with theirs, os.fdopen(write_end, "wb"):
-            request = NewCase(fork, str(tmp), str(cache))
             parent.control.send(request, [theirs.fileno(), write_end])
 
     def __enter__(self) -> Self:
@@ -143,6 +160,10 @@ class CaseProcess:
     def thaw(self) -> None:
         self._signal_all(signal.SIGCONT)
 
+    def kill(self) -> None:
+        """Ends the command that another thread is waiting for. It must still be closed."""
+        self._signal_all(signal.SIGKILL)
+
     def note_descendants(self) -> None:
         """Finds those that have left its process group, so that they are frozen with it."""
         for process in self.parent.others():
@@ -162,7 +183,7 @@ class CaseProcess:
                 self.parent.abandon()
         if not (self._fork and self.parent.alive):
             self.parent.close()
-        while self._read_output():
+        while self.read_output():
             pass
         os.close(self._output)
         self._channel.socket.close()
@@ -192,7 +213,7 @@ class CaseProcess:
                 due_at = min(supervision.memory.next_sample_at, self._guard.next_check_at)
                 wait_s = min(wait_s, due_at - time.monotonic())
             ready = dict(poller.poll(min(max(wait_s, 0), 3600) * 1000))
-            if self._output in ready and not self._read_output():
+            if self._output in ready and not self.read_output():
                 poller.unregister(self._output)
             if self._channel.fileno() in ready:
                 self._channel.fill()
@@ -202,7 +223,7 @@ class CaseProcess:
                 self._raise_for_ending()
         return self._channel.take(reply_type)
 
-    def _read_output(self) -> bool:
+    def read_output(self) -> bool:
         try:
             chunk = os.read(self._output, 1 << 16)
         except BlockingIOError:

@@ -22,6 +22,9 @@ class CaseEnded(Exception):
         super().__init__(message)
         self.status = status
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.status, str(self))
+
 
 class CaseRaised(CaseEnded):
     """A command raised an exception. Its process is alive, and takes further commands."""
@@ -29,6 +32,9 @@ class CaseRaised(CaseEnded):
 
 class InfrastructureFault(Exception):
     """No fault of the model's, so worth another attempt."""
+
+    # On several devices, the one whose worker it befell.
+    rank = 0
 
 
 class Crowded(InfrastructureFault):

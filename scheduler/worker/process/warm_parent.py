@@ -41,6 +41,7 @@ class Launch:
     toolchain_folder: Path
     dynamo: bool = False
     inductor: bool = False
+    ranks: bool = False
 
 
 class WarmParent:
@@ -73,7 +74,7 @@ class WarmParent:
                 start_new_session=True,
             )
         started = cls(launch, ours.detach(), held_end, log_file)
-        started.control.send(WarmUp(launch.dynamo, launch.inductor))
+        started.control.send(WarmUp(launch.dynamo, launch.inductor, launch.ranks))
         return started
 
     @property

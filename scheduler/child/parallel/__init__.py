@@ -1,0 +1,1 @@
+"""A case process as one rank of several."""

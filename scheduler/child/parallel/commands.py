@@ -1,0 +1,93 @@
+"""The commands of a rank. `protocol.RankProtocol` says what each does."""
+
+import json
+import os
+import socket
+import tempfile
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from .. import backends, protocol
+from ..commands import CaseCommands
+from ..errors import CaseFailure, Skip
+from ..loaded_model import LoadedModel
+from ..protocol import Side, Spec
+from . import arrangement
+from .accuracy import RankCheck
+from .batches import Batches, id_of, seed_anew_for
+from .world import World, bound_socket
+
+
+class RankCommands(CaseCommands, protocol.RankProtocol):
+    _listener: socket.socket | None = None
+
+    def listen(self, address: str) -> int:
+        self._listener = bound_socket(address)
+        return int(self._listener.getsockname()[1])
+
+    def join(self, rendezvous: protocol.Rendezvous) -> None:
+        self._world = World(rendezvous, self._listener)
+        os.mkfifo(pipe := Path(tempfile.gettempdir(), protocol.POSITION_PIPE))
+        threading.Thread(target=self._tell_position, args=[pipe], daemon=True).start()
+
+    def load(self, spec: Spec) -> protocol.Loaded:
+        if not (spec.backend == "eager" or backends.uses_dynamo(spec)):
+            raise Skip(f"{spec.backend} captures a program of its own, which cannot be spread")
+        return super().load(spec)
+
+    def first_call(self) -> protocol.FirstCall:
+        self._world.barrier()
+        return super().first_call()
+
+    def time_block(self, side: Side, steps: int) -> protocol.Block:
+        self._world.barrier()
+        return super().time_block(side, steps)
+
+    def watch(self, steps: int) -> list[protocol.WatchedRank]:
+        step, watched = self._workload.step("backend"), []
+        for _ in range(steps):
+            with self._restoring_inputs():
+                watched.append(self._device.watch_collectives(step, self._world.barrier))
+        step_s, collective_s, names = zip(*watched, strict=True)
+        own = self._batches.are_different
+        return [
+            protocol.WatchedRank(
+                [seconds * 1000 for seconds in step_s],
+                [seconds * 1000 for seconds in collective_s],
+                sorted({name for some in names for name in some}),
+                f"rank {self._world.rank}" if own else id_of(self._loaded),
+            )
+        ]
+
+    def peak_memory(self, side: Side) -> int:
+        return super().peak_memory(side) + arrangement.bucket_bytes(self._loaded.module)
+
+    def observe(self) -> protocol.Observed:
+        observed = super().observe()
+        # Of a split tensor, the count is of the whole or of this rank's part, as torch pleases.
+        return observed if self._batches.are_different else replace(observed, flops=None)
+
+    def check_accuracy(self, tolerance: float | None) -> protocol.AccuracyResult:
+        return RankCheck(self._world, self._batches, self._code, self._loaded, tolerance).run()
+
+    def first_wrong_module(
+        self, tolerance: float | None, in_gradients: bool
+    ) -> protocol.WrongModule | None:
+        raise CaseFailure("modules are watched on one device only")
+
+    def _build(self, spec: Spec) -> LoadedModel:
+        self._batches, world = Batches(self._code, spec), self._world
+        if spec.kind == "accuracy":
+            # The check spreads it, once it has run it whole.
+            return self._batches.made_different(world.rank, world.size)
+        loaded = arrangement.arranged(self._batches.loaded_for(world.rank), self._code)
+        seed_anew_for(world.rank if self._batches.are_different else 0)
+        return loaded
+
+    def _tell_position(self, pipe: Path) -> None:
+        """Opening it waits for the worker to ask."""
+        while pipe.exists():
+            with suppress(BrokenPipeError), pipe.open("w") as file:
+                file.write(json.dumps(vars(self._world.position())) + "\n")

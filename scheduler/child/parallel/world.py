@@ -1,0 +1,108 @@
+"""How a rank meets the others, and what it says to them apart from the model's own collectives."""
+
+import os
+import socket
+import sys
+import traceback
+from datetime import timedelta
+from pathlib import Path
+from threading import main_thread
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ..devices import open_device
+from ..errors import CaseFailure, Skip
+from ..protocol import RankPosition, Rendezvous
+
+T = TypeVar("T")
+
+_CONNECT_WITHIN = timedelta(seconds=120)
+# The worker keeps the case's time. A rank that gave up would only hide the one that it waits for.
+_NEVER = timedelta(days=20)
+_PLUMBING = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
+
+
+def bound_socket(address: str) -> socket.socket:
+    """Torch's store would listen on every interface, unless it is handed this."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return socket.create_server((address, 0), family=family)
+
+
+class World:
+    """`listener` is rank 0's."""
+
+    def __init__(self, rendezvous: Rendezvous, listener: socket.socket | None) -> None:
+        self.rank, self.size = rendezvous.rank, rendezvous.world_size
+        self._at_barrier = False
+        os.environ.update(rendezvous.variables | _as_torchrun_sets(rendezvous))
+        device = open_device(rendezvous.device)
+        if not device.collectives:
+            raise Skip(f"torch has no collectives on {device.type}")
+        if not (dist.is_available() and dist.is_backend_available(device.collectives)):
+            raise CaseFailure(f"torch {torch.__version__} was built without {device.collectives}")
+        device.select(rendezvous.local_rank)
+        store = dist.TCPStore(
+            rendezvous.address,
+            rendezvous.port,
+            self.size,
+            is_master=listener is not None,
+            timeout=_CONNECT_WITHIN,
+            master_listen_fd=listener.detach() if listener else None,
+        )
+        dist.init_process_group(
+            device.collectives, store=store, rank=self.rank, world_size=self.size, timeout=_NEVER
+        )
+        # Apart from the model's, so that a stray collective of its own never meets one of ours.
+        self._group = dist.new_group(backend="gloo", timeout=_NEVER)
+        # A model that starts a group for itself gets this one, and opens no port of its own.
+        dist.init_process_group = _already_joined
+
+    def barrier(self) -> None:
+        self.gathered(None)
+
+    def gathered(self, value: T) -> list[T]:
+        """Each rank's."""
+        values: list[Any] = [None] * self.size
+        self._at_barrier = True
+        try:
+            if value is None:
+                dist.barrier(self._group)
+            else:
+                dist.all_gather_object(values, value, self._group)
+        finally:
+            self._at_barrier = False
+        return values
+
+    @property
+    def collectives_begun(self) -> int:
+        """By the model."""
+        group: Any = dist.group.WORLD
+        return int(group._get_sequence_number_for_group())
+
+    def position(self) -> RankPosition:
+        """Ask from another thread."""
+        stack = traceback.extract_stack(sys._current_frames()[main_thread().ident or 0])
+        own = [frame for frame in stack if not frame.filename.startswith(_PLUMBING)]
+        return RankPosition(
+            self.collectives_begun,
+            self._at_barrier,
+            _line(own[-1]) if own else None,
+            _line(stack[-1]),
+            "".join(stack.format()),
+        )
+
+
+def _line(frame: traceback.FrameSummary) -> str:
+    return f"{Path(frame.filename).name}:{frame.lineno} in {frame.name}"
+
+
+def _already_joined(*_: Any, **__: Any) -> None:
+    pass
+
+
+def _as_torchrun_sets(rendezvous: Rendezvous) -> dict[str, str]:
+    names = ("rank", "world_size", "local_rank", "local_world_size")
+    found = {name.upper(): str(getattr(rendezvous, name)) for name in names}
+    return found | {"MASTER_ADDR": rendezvous.address, "MASTER_PORT": str(rendezvous.port)}

@@ -1,7 +1,8 @@
 """A real worker with real case processes, without Ray in between."""
 
 import os
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,8 +19,10 @@ QUICK = {"repeat": 3, "time_budget_s": 0.5}
 
 
 class Bench:
-    def __init__(self, worker, config, zoo):
+    def __init__(self, worker, config, zoo, others=None):
+        """`others` are further workers, each with its link, for a case on several devices."""
         self.worker, self.config, self.zoo = worker, config, zoo
+        self.others = others or {}
         self.outcome = None
 
     def run(self, name, method=None, config=None, built_in=False, **setting):
@@ -30,12 +33,14 @@ class Bench:
     def run_model(
         self, model, method=None, config=None, time_share=None, scenario=run_case, **setting
     ):
-        if model.zoo:
-            self.worker._setup.zoos[model.zoo] = Path(model.zoo)
         case = Case(model=model.name, setting=replace(self.config.settings[0], **setting))
         method = replace(self.config.method, **method or {})
-        self.worker._setup.config = replace(self.config, method=method, **config or {})
-        self.outcome = self.worker.run(Assignment(case, model, time_share), scenario)
+        for worker in (self.worker, *self.others):
+            if model.zoo:
+                worker._setup.zoos[model.zoo] = Path(model.zoo)
+            worker._setup.config = replace(self.config, method=method, **config or {})
+        links = [*self.others.values()][: (case.setting.world_size or 1) - 1]
+        self.outcome = self.worker.run(Assignment(case, model, time_share, (*links,)), scenario)
         return self.outcome.row
 
     def measure(self, forward="", init="", top="", bottom="", metadata=None, **options):
@@ -64,3 +69,23 @@ def started_worker(folder, backend="eager", method=None, environment=None, confi
         yield Bench(worker, config, zoo)
     finally:
         worker.stop()
+
+
+@contextmanager
+def two_workers(folder, backend="aot_eager"):
+    """Each on a core of its own. Its cases are DDP's, in training, unless they say otherwise."""
+    zoo = Zoo(folder / "zoo")
+    config = WorkerConfig(
+        settings=[Setting("training", device="cpu", backend=backend, parallel="ddp")],
+        method=Method(**QUICK),
+        timeout_s=300,
+        environment=dict(os.environ),
+        link_key=os.urandom(32),
+    )
+    placements = [Placement("here", [[core]], threads=1) for core in machine.usable_cpus()[:2]]
+    with ExitStack() as held, ThreadPoolExecutor() as pool:
+        lead, other = workers = Worker(), Worker()
+        for worker in workers:
+            held.callback(worker.stop)
+        _, ready = pool.map(Worker.start, workers, placements, [config] * 2)
+        yield Bench(lead, config, zoo, {other: ready.link})

@@ -112,4 +112,5 @@ def _by_own_plan(model: Any, mesh: Any) -> None:
 
 
 def _sum_gradient(parameter: torch.Tensor) -> None:
+    assert parameter.grad is not None
     dist.all_reduce(parameter.grad)

@@ -43,7 +43,7 @@ class World:
         if not (dist.is_available() and dist.is_backend_available(device.collectives)):
             raise CaseFailure(f"torch {torch.__version__} was built without {device.collectives}")
         device.select(rendezvous.local_rank)
-        store = dist.TCPStore(
+        store = dist.TCPStore(  # type: ignore[attr-defined]
             rendezvous.address,
             rendezvous.port,
             self.size,
@@ -55,7 +55,7 @@ class World:
             device.collectives, store=store, rank=self.rank, world_size=self.size, timeout=_NEVER
         )
         # Apart from the model's, so that a stray collective of its own never meets one of ours.
-        self._group = dist.new_group(backend="gloo", timeout=_NEVER)
+        self._group: Any = dist.new_group(backend="gloo", timeout=_NEVER)
         # A model that starts a group for itself gets this one, and opens no port of its own.
         dist.init_process_group = _already_joined
 

@@ -80,16 +80,21 @@ def scenario_for(attempt: Attempt) -> Scenario:
     setting = attempt.setting
     if attempt.model.metadata.workload == "job":
         return _named("job", attempt)
-    on_several = setting.parallel and setting.kind == "performance"
-    return _named("ranks" if on_several else setting.kind, attempt)
+    if setting.kind == "performance" and (setting.parallel or setting.generate):
+        return _named("ranks" if setting.parallel else "generation", attempt)
+    return _named(setting.kind, attempt)
 
 
 def run_case(attempt: Attempt) -> None:
-    comparing = attempt.setup.config.comparison is not None
-    (_named("compare", attempt) if comparing else scenario_for(attempt)).run()
+    if attempt.setup.config.comparison:
+        _named("compare", attempt).run()
+    elif attempt.setting.batch_search:
+        _named("batch_search", attempt).run()
+    else:
+        scenario_for(attempt).run()
 
 
 def _named(name: str, attempt: Attempt) -> Scenario:
     module = importlib.import_module(f".{name}", __package__)
-    scenario: Scenario = getattr(module, name.title())(attempt)
+    scenario: Scenario = getattr(module, name.title().replace("_", ""))(attempt)
     return scenario

@@ -27,6 +27,7 @@ from benchfleet.schemas.batch_size import BatchSizeRefused, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.device import NamedDevice
 from benchfleet.schemas.metadata import BatchSizeRules, InputSet
+from benchfleet.schemas.params import with_changes
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.status import Status
 from benchfleet.schemas.validation import check_data
@@ -223,8 +224,19 @@ class Attempt:
         rule = self.model.metadata.rule_against(self.setting, self.device)
         if rule and not self.setup.config.no_skip:
             raise CaseEnded("skipped", rule.quote())
-        if self.setting.parallel and (workload := self.model.metadata.workload) != "step":
-            raise CaseEnded("skipped", f"--parallel spreads a model's step, and no {workload}")
+        if self.setting.parallel and (what := self._for_one_device_only()):
+            raise CaseEnded("skipped", f"{what} runs on one device only, without --parallel")
+
+    def _for_one_device_only(self) -> str | None:
+        metadata, setting = self.model.metadata, self.setting
+        if metadata.workload != "step":
+            return "a job" if metadata.workload == "job" else "an operator"
+        if metadata.step and setting.mode == "training":
+            # It may call the model's parts, past the wrapper that would share their gradients.
+            return "a model's own step"
+        if setting.batch_search:
+            return "the search for a batch size"
+        return "generation" if setting.generate else None
 
     def _decide_batch_size(self, process: AnyProcess, declared: dict[str, Any]) -> None:
         if self.model.operator or self.model.loader == "command":
@@ -262,13 +274,14 @@ class Attempt:
             "device": self.device.type,
             "amp_dtype": self.setting.amp_dtype_on(self.device.type),
             "batch_size": self.row.batch_size or 1,
+            "params": with_changes(metadata.params, self.setting.params),
         }
         return Spec(
             **vars(self.setting) | decided,
             model=self.model.name,
             upstream=self.method.upstream,
             threads=self.runtime.threads,
-            params=metadata.params,
+            changes_params=bool(self.setting.params),
             workload=metadata.workload,
             data_dir=data_dir and str(self.setup.config.working_folder / data_dir),
             input_file=self._input_file(),

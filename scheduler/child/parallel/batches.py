@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .. import input_sets
+from .. import input_sets, programs
 from ..loaded_model import LoadedModel, seed_everything
 from ..model_code import ModelCode
 from ..protocol import Spec
@@ -62,7 +62,7 @@ class Batches:
 
         code = copy.copy(self._code)
         vars(code)["hook"] = hook
-        return LoadedModel.build(code, self._spec)
+        return programs.build(code, self._spec)
 
     def made_different(self, rank: int, size: int) -> LoadedModel:
         """For a check. Inputs that no seed changes, such as a file's, are changed here."""
@@ -102,7 +102,7 @@ def joined(each: list[LoadedModel]) -> LoadedModel:
             return type(head)(map(join, *parts))
         return head
 
-    args, kwargs = join(*((one.args, one.kwargs) for one in each))
+    args, kwargs, targets = join(*((one.args, one.kwargs, one.targets) for one in each))
     if all(a is b for a, b in zip(tensors_in((args, kwargs)), first.inputs, strict=True)):
         raise ValueError("no input has the batch as a dimension")
-    return replace(first, args=args, kwargs=kwargs)
+    return replace(first, args=args, kwargs=kwargs, targets=targets)

@@ -57,10 +57,11 @@ def _by_hook(module: nn.Module, mesh: Any, hook: Callable[..., Any]) -> nn.Modul
     made = hook(module, mesh)
     if isinstance(made, Mapping):
         made = parallelize_module(module, mesh, dict(made))
-    if not isinstance(made, nn.Module | None):
-        kind = type(made).__name__
-        raise CaseFailure(f"tensor_parallel() returned {kind}, not a plan, a module or None")
-    module = module if made is None else made
+    if made is not None and made is not module:
+        raise CaseFailure(
+            "tensor_parallel() should return a plan, or else change the model in place, but it "
+            f"returned another {type(made).__name__}"
+        )
     parts = (one.to_local() if isinstance(one, DTensor) else one for one in module.parameters())
     if mesh.size() > 1 and sum(one.numel() for one in parts) >= whole:
         raise CaseFailure("tensor_parallel() split no parameter: each rank has the whole model")

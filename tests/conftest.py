@@ -71,6 +71,14 @@ def plain_worker(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def pair_of_workers(tmp_path_factory):
+    from tests.support.workers import two_workers
+
+    with two_workers(tmp_path_factory.mktemp("pair")) as workers:
+        yield workers
+
+
+@pytest.fixture(scope="session")
 def inductor_worker(tmp_path_factory):
     """Preparing the toolchain takes half a minute, so one worker serves every inductor test."""
     from tests.support.workers import started_worker

@@ -72,12 +72,12 @@ def started_worker(folder, backend="eager", method=None, environment=None, confi
 
 
 @contextmanager
-def two_workers(folder, backend="aot_eager"):
+def two_workers(folder, backend="eager"):
     """Each on a core of its own. Its cases are DDP's, in training, unless they say otherwise."""
     zoo = Zoo(folder / "zoo")
     config = WorkerConfig(
         settings=[Setting("training", device="cpu", backend=backend, parallel="ddp")],
-        method=Method(**QUICK),
+        method=Method(repeat=3, time_budget_s=0.05),
         timeout_s=300,
         environment=dict(os.environ),
         link_key=os.urandom(32),

@@ -50,3 +50,11 @@ class Zoo:
         if metadata is not None:
             (folder / "metadata.yaml").write_text(dedent(metadata))
         return folder
+
+
+# For `top`, in a model that runs on several devices.
+RANKS = """
+import torch.distributed as dist
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel
+RANK = int(os.environ["RANK"])
+"""

@@ -24,6 +24,7 @@ _SWITCHES = {
     *("mode", "kind", "device", "backend", "precision", "batch_size", "input_set", "scale"),
     *("cudagraphs", "dynamic", "freezing", "compile_mode", "channels_last", "deterministic"),
     *("pretrained", "python", "amp_dtype", "tf32", "optimizer", "env", "params", "batch_search"),
+    *("parallel", "world_size"),
 }
 NOT_DYNAMO = ("eager", "jit", "export", "aot_inductor")
 _OWN_BACKENDS = (*NOT_DYNAMO, "inductor", "dynamo_eager")
@@ -83,6 +84,8 @@ def _why_not(row: Row, model: Model, setting: Setting, method: Method) -> str | 
         return "it has upstream's training step. Run it without --upstream-method"
     if headline.startswith(("nothing was compared", "amp was not active")):
         return f"the check could not be made ({headline})"
+    if "against the first rank's copy" in headline:
+        return "scripts do not compare the ranks' copies of a parameter"
     if unknown := sorted(stated(setting).keys() - _SWITCHES):
         return f"scripts do not have the switch {unknown[0]}"
     if setting.backend in {file.stem for file in own_backends}.difference(_OWN_BACKENDS):

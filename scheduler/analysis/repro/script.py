@@ -12,12 +12,32 @@ import jinja2
 from benchfleet.model_zoo.folders import files_in
 from benchfleet.scheduler.analysis.repro.case import NOT_DYNAMO, RedoneCase
 from benchfleet.scheduler.child import protocol
+from benchfleet.schemas.row import Row
 from benchfleet.schemas.text import printable
 
 # A script imports those of these that it uses.
 _MODULES = (
-    *("collections.abc", "copy", "faulthandler", "importlib.util", "inspect", "json", "math"),
-    *("os", "random", "resource", "statistics", "sys", "tempfile", "threading", "time"),
+    *(
+        "collections.abc",
+        "copy",
+        "faulthandler",
+        "fnmatch",
+        "importlib.util",
+        "inspect",
+        "json",
+        "math",
+    ),
+    *(
+        "os",
+        "random",
+        "resource",
+        "statistics",
+        "subprocess",
+        "sys",
+        "tempfile",
+        "threading",
+        "time",
+    ),
     *("unittest.mock", "zipfile"),
 )
 _WIDTH = 100
@@ -61,7 +81,9 @@ def _values(case: RedoneCase) -> dict[str, Any]:
         "compiles_itself": spec.workload != "job" and _compiles_itself(case),
         "input_form": spec.input_file and _input_form(case.folder / spec.input_file),
         "checks": spec.kind == "accuracy" or row.status == "accuracy_failed",
-        "in_float64": row.accuracy_reference == "float64",
+        "in_float64": _in_float64(row),
+        "own_batches": spec.parallel in ("ddp", "fsdp"),
+        "without_dropout": any("dropout, which" in doubt for doubt in row.suspect or ()),
         "tolerance": f"{_tolerance(case):g}",
         "calls": 1 if spec.kind != "accuracy" else 3 + varies,
         "varies": varies,
@@ -80,7 +102,11 @@ def _tolerance(case: RedoneCase) -> float:
     tolerance = own or protocol.TOLERANCES[spec.amp_dtype or spec.precision]
     if (row.reason or "").startswith("two eager runs differ"):
         return tolerance / 10
-    return tolerance * (1 if row.accuracy_reference == "float64" else protocol.WITHOUT_REFERENCE)
+    return tolerance * (1 if _in_float64(row) else protocol.WITHOUT_REFERENCE)
+
+
+def _in_float64(row: Row) -> bool:
+    return (row.accuracy_reference or "").startswith("float64")
 
 
 def _compiles_itself(case: RedoneCase) -> bool:
@@ -110,6 +136,11 @@ def _notes(case: RedoneCase) -> list[str]:
         f"On: {software}{row.device_name}",
         f"Result: {row.status}" + (outcome and f": {outcome}"),
     ]
+    if row.parallel:
+        notes.append(
+            f"Ranks: {row.world_size}, by {row.parallel}. Under plain python it starts them here, "
+            f"as `torchrun --nproc-per-node {row.world_size}` does"
+        )
     if row.verdict:
         baseline = (
             f", which took {row.baseline_latency_ms:.4g} ms" if row.baseline_latency_ms else ""

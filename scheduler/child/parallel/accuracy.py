@@ -240,13 +240,14 @@ class RankCheck:
         self._note(
             accuracy_reference=f"{precision}, {chosen.name}".replace("eager, eager", "eager")
         )
+        margins = []
         for call, values in enumerate(results):
             try:
-                margin = self._margin(values, chosen)
+                margins.append(self._margin(values, chosen))
             except NotClose as mismatch:
                 on = f", on call {call + 1}" if call else ""
                 raise NotClose(f"{mismatch}, against {chosen.name}{on}") from None
-            self._note(accuracy_margin=max(margin, self._result.accuracy_margin or 0))
+        self._note(accuracy_margin=max(margins, default=None))
 
     def _margin(self, values: Values, expected: _Expected) -> float:
         if not _shared(expected.eager, "output"):

@@ -19,6 +19,7 @@ from benchfleet.schemas.setting import DeviceType, Method, Setting
 _FOR_THE_OTHERS_S = 0.5
 _FOR_THE_CAUSE_S = 5.0
 _BETWEEN_POSITIONS_S = 0.5
+_LONGEST_LINE = 1 << 16
 
 
 class RankProcesses:
@@ -29,6 +30,7 @@ class RankProcesses:
         self._model, self._number = model, links.new_number()
         self._ranks = range(len(links.places))
         self._logs = [Log() for _ in self._ranks]
+        self._begun_lines: dict[int, bytes] = {}
         self._blamed = 0
         self.commands = cast(RankProtocol, Remote(self._call))
         links.readers[self._number] = self._take_output
@@ -39,6 +41,8 @@ class RankProcesses:
     def __exit__(self, *_: object) -> None:
         # What they print as the others go would bury the cause.
         self._links.readers.pop(self._number)
+        for rank in [*self._begun_lines]:
+            self._take_output(rank, b"\n")
         closing = {rank: self._links.send(rank, "close", self._number) for rank in self._ranks}
         for _answer in self._links.answers(closing, EXIT_TIMEOUT_S):
             pass
@@ -152,6 +156,10 @@ class RankProcesses:
 
     def _take_output(self, rank: int, chunk: bytes) -> None:
         self._logs[rank].add(chunk)
-        lines = chunk.splitlines()
+        *lines, rest = (self._begun_lines.pop(rank, b"") + chunk).split(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            lines.append(rest)
+        elif rest:
+            self._begun_lines[rank] = rest
         self._supervision.log.add(b"".join(b"[rank %d] %s\n" % (rank, line) for line in lines))
         self._supervision.on_output()

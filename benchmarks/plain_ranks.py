@@ -1,0 +1,49 @@
+"""A model for a zoo, and also a torchrun script that trains it: `PARALLEL STEPS STORE`."""
+
+import os
+import sys
+import time
+from statistics import median
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+DEFAULT_TRAIN_BSIZE, LENGTH, WIDTH, WARMUP_STEPS = 8, 64, 256, 10
+
+
+def build() -> nn.Module:
+    layer = nn.TransformerEncoderLayer
+    return nn.Sequential(*(layer(WIDTH, 4, 1024, dropout=0.0, batch_first=True) for _ in range(2)))
+
+
+def example_inputs(batch_size: int) -> torch.Tensor:
+    return torch.randn(batch_size, LENGTH, WIDTH)
+
+
+def main(parallel: str, steps: int, store: str) -> None:
+    from torch.distributed.fsdp import fully_shard
+
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
+    dist.init_process_group("gloo", store, rank=rank, world_size=size)
+    model, batch = build(), example_inputs(DEFAULT_TRAIN_BSIZE)
+    if parallel == "ddp":
+        model = nn.parallel.DistributedDataParallel(model)
+    else:
+        for part in (*model, model):
+            fully_shard(part)
+    optimizer, times_ms = torch.optim.SGD(model.parameters(), lr=1e-4), []
+    for _ in range(WARMUP_STEPS + steps):
+        started = time.perf_counter()
+        model(batch).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        times_ms.append((time.perf_counter() - started) * 1000)
+    if rank == 0:
+        print(median(times_ms[WARMUP_STEPS:]))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

@@ -1,0 +1,190 @@
+"""Real ranks over gloo, on two workers: their figures, and how their failures are told."""
+
+import re
+import socket
+import time
+from multiprocessing.connection import AuthenticationError, Client
+
+import psutil
+import pytest
+
+from benchfleet.model_zoo.discovery import Catalogue
+from benchfleet.scheduler.child.protocol import WatchedRank
+from benchfleet.scheduler.scenarios.ranks import lagging
+from tests.support.checkouts import Checkout
+from tests.support.zoos import RANKS
+
+REPORT = """
+if not hasattr(self, "told"):
+    self.told = print(
+        "saw", RANK, list(x.shape), x.sum().item(), *os.sched_getaffinity(0),
+        os.environ["TORCHINDUCTOR_CACHE_DIR"],
+    )
+    self.ballast = torch.ones(1_000_000 * RANK)
+"""
+WIDE = (
+    "self.more = torch.nn.Sequential(*(torch.nn.Sequential(torch.nn.Linear(n, m)) for n, m in {}))"
+)
+
+
+@pytest.fixture
+def bench(pair_of_workers):
+    return pair_of_workers
+
+
+def doubts(row):
+    """Without those that a busy machine may cause."""
+    return [one for one in row.suspect or () if not re.search("busy|settled|lags", one)]
+
+
+def test_each_rank_has_its_own_batch_core_and_cache_and_the_row_has_the_whole(bench):
+    slow = "time.sleep(0.1 * RANK)"
+    row = bench.measure(REPORT + slow, top=RANKS, batch_size=3, method={"warm_start": True})
+    assert (row.status, row.world_size, row.batch_size, doubts(row)) == ("ok", 2, 3, [])
+    seen = dict(re.findall(r"\[rank (\d)\] saw \1 \[3, 8\] (.*)", bench.outcome.log))
+    sums, cores, caches = zip(*(seen[rank].split() for rank in "01"), strict=True)
+    assert sums[0] != sums[1] and caches[0] != caches[1]
+    assert [*map(int, cores)] == row.cores and len(set(cores)) == 2
+    assert row.rank_nodes == ["here", "here"]
+    assert row.throughput_per_s == pytest.approx(2 * 3 * 1000 / row.latency_ms)
+    assert len(row.rank_latency_ms) == 2 and 100 < max(row.rank_latency_ms) <= row.latency_ms
+    assert row.peak_memory_bytes > 4_000_000, "it is not the largest rank's"
+    assert min(row.cold_start_s, row.warm_start_s) > 0.1
+    # Rank 0 waits 100 ms in the all-reduce, which is no cost of the all-reduce's.
+    assert 0 < row.collective_ms < 70
+    assert row.lagging_rank == 1 and any(one.startswith("rank 1 lags") for one in row.suspect)
+
+
+def test_with_no_collective_a_step_still_takes_as_long_as_its_slowest_rank(bench):
+    row = bench.measure("time.sleep(0.05 * RANK)", top=RANKS, mode="inference")
+    assert row.rank_latency_ms[0] < 50 < row.rank_latency_ms[1] <= row.latency_ms
+    assert (row.collective_ms, row.lagging_rank, doubts(row)) == (0, 1, [])
+
+
+def test_fsdp_shards_the_weights_and_compiles(bench):
+    code = {"init": WIDE.format([(8, 999), (999, 999)]), "forward": "y = self.more(y)"}
+    code["forward"] += "\nif not torch.compiler.is_compiling(): print(type(self.more[1]).__name__)"
+    row = bench.measure(**code, parallel="fsdp", backend="aot_eager", optimizer="adam")
+    assert (row.status, doubts(row)) == ("ok", []), row.reason
+    assert "FSDPSequential" in bench.outcome.log and row.unique_graphs and row.collective_ms > 0
+
+
+def test_tensor_parallel_ranks_work_on_one_batch(bench):
+    hook = (
+        "def tensor_parallel(model, mesh): return {'layer': RowwiseParallel(input_layouts=WHOLE)}"
+    )
+    top = RANKS + "WHOLE = torch.distributed.tensor.Replicate()"
+    row = bench.measure(REPORT, top=top, bottom=hook, parallel="tp", mode="inference")
+    assert (row.status, doubts(row)) == ("ok", []), row.reason
+    first, second = re.findall(r"saw \d \[8, 8\] (\S+)", bench.outcome.log)
+    assert first == second
+    assert row.throughput_per_s == pytest.approx(8 * 1000 / row.latency_ms)
+    assert row.collective_ms > 0, "its one all-reduce was off the clock"
+
+
+def test_a_torchbench_model_is_told_its_rank_and_may_start_its_own_group(bench, tmp_path):
+    body = """
+    def __init__(self, test, device, batch_size, extra_args):
+        import torch
+        super().__init__(test, device, batch_size)
+        print("given", *extra_args)
+        torch.distributed.init_process_group("gloo", "tcp://127.0.0.1:1", world_size=1, rank=0)
+        self.model = torch.nn.parallel.DistributedDataParallel(self.model)
+    """
+    (checkout := Checkout(tmp_path / "checkout")).add("wraps_itself", body)
+    model = Catalogue([str(checkout.models)], print).read("wraps_itself")
+    row = bench.run_model(model, parallel="own")
+    assert (row.status, doubts(row)) == ("ok", []), row.reason
+    assert "[rank 1] given --rank 1 --world_size 2" in bench.outcome.log
+    assert row.throughput_per_s == pytest.approx(2 * row.batch_size * 1000 / row.latency_ms)
+    assert "spreads it by ddp, not fsdp" in bench.run_model(model, parallel="fsdp").reason
+
+
+def test_ranks_that_never_talk_are_in_doubt(bench):
+    row = bench.measure(parallel="own")
+    assert doubts(row) == ["the ranks did not work together: a step had no collective"]
+    assert row.throughput_per_s == pytest.approx(8 * 1000 / row.latency_ms)
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "reason"),
+    [
+        ({"parallel": "tp"}, "skipped", "defines no tensor_parallel(model, mesh)"),
+        ({"backend": "export", "mode": "inference"}, "skipped", "export captures a program"),
+        ({"metadata": "workload: job"}, "skipped", "a job runs on one device only"),
+        ({"metadata": "step: train"}, "skipped", "a model's own step runs on one device only"),
+        ({"generate": True, "mode": "inference"}, "skipped", "generation runs on one device only"),
+        (
+            {"parallel": "tp", "bottom": "def tensor_parallel(model, mesh): pass"},
+            "failed",
+            "tensor_parallel() split no parameter",
+        ),
+    ],
+)
+def test_what_cannot_be_spread_says_why(bench, code, status, reason):
+    row = bench.measure(**code)
+    assert (row.status, row.latency_ms) == (status, None) and reason in row.reason
+
+
+@pytest.mark.parametrize(
+    ("rank", "fault", "status", "cause"),
+    [
+        (1, "raise ValueError('bad luck')", "failed", "rank 1: ValueError: bad luck"),
+        (1, "os.kill(os.getpid(), 9)", "crashed", "rank 1: the case process was killed by SIGKILL"),
+        (0, "os._exit(3)", "crashed", "rank 0: the case process exited with code 3"),
+        (1, "torch.empty(1 << 60, dtype=torch.uint8)", "oom", "rank 1: RuntimeError"),
+        (1, "time.sleep(600)", "timeout", r"rank 1 hung at model.py:\d+ in forward, while the"),
+        (0, "dist.recv(torch.ones(1), 1)", "timeout", r"rank 0 hung at model.py:\d+ in forward"),
+        (1, "os.kill(os.getpid(), signal.SIGSTOP)", "timeout", "rank 1 hung, and could not say"),
+    ],
+)
+def test_one_ranks_fault_is_named_and_the_others_echoes_are_not(bench, rank, fault, status, cause):
+    forward = f"print('pid', os.getpid())\nif RANK == {rank}: {fault}"
+    started = time.monotonic()
+    row = bench.measure(forward, top=RANKS, config={"timeout_s": 3 if status == "timeout" else 99})
+    assert row.status == status and re.search(cause, row.reason.partition("\n")[0]), row.reason
+    assert not re.search(f"rank {1 - rank}|gloo|by peer", row.reason), row.reason
+    assert not bench.outcome.infrastructure_fault and time.monotonic() - started < 60
+    pids = {*map(int, re.findall(r"pid (\d+)", bench.outcome.log))}
+    assert pids and not any(map(psutil.pid_exists, pids))
+
+
+def test_the_memory_limit_is_each_ranks(bench):
+    grow = "if RANK: self.held = torch.ones(200_000_000); time.sleep(60)"
+    row = bench.measure(grow, top=RANKS, config={"memory_limit_bytes": 700_000_000})
+    assert row.status == "oom" and row.reason.startswith("rank 1: used"), row.reason
+
+
+def test_ranks_listen_on_loopback_only_and_a_stranger_gets_no_link(bench):
+    listening = """
+    import psutil
+    for one in psutil.Process().net_connections():
+        print(one.status, one.laddr.ip)
+    raise ValueError
+    """
+    bench.measure(init=listening)
+    assert set(re.findall(r"LISTEN (\S+)", bench.outcome.log)) == {"127.0.0.1"}
+    (link,) = bench.others.values()
+    assert link[0] == "127.0.0.1"
+    with pytest.raises(AuthenticationError):
+        Client(link, authkey=b"another run's")
+
+
+def test_a_worker_that_cannot_be_reached_is_no_fault_of_the_models(bench, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        address = closed.getsockname()
+    monkeypatch.setattr(bench, "others", dict.fromkeys(bench.others, address))
+    row = bench.measure()
+    assert row.reason.startswith("rank 1: cannot reach its worker")
+    assert (bench.outcome.infrastructure_fault, bench.outcome.faulty_rank) == (True, 1)
+
+
+def test_noise_in_a_few_steps_is_no_lag():
+    def watched(*working_ms):
+        return WatchedRank([20.0] * 5, [20.0 - ms for ms in working_ms], [], "")
+
+    even = watched(10, 10, 10, 10, 10)
+    assert lagging([even, even, watched(19, 19, 19, 19, 10)]) == (2, 9)
+    assert lagging([even, even, watched(19, 19, 19, 10, 10)]) is None
+    assert lagging([even, watched(12, 12, 12, 12, 12)]) is None
+    assert lagging([even]) is None

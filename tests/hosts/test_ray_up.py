@@ -47,12 +47,12 @@ class Cluster:
     def ray(self, command, *arguments):
         return self.network.start("ray", command, "cluster.yaml", *arguments, cwd=self.checkout)
 
-    def submit(self, name, models, *flags):
+    def submit(self, name, models, *flags, forward=""):
         """With a zoo that only the head is given."""
         zoo = Zoo(self.checkout / name)
         (zoo.path / "shared.py").write_text("WIDTH = 8")
         for model in models:
-            zoo.add(model, top="from shared import WIDTH", init=HELD)
+            zoo.add(model, forward, top="from shared import WIDTH", init=HELD)
         self.ray("rsync-up", f"{name}/", f"{name}/").finish()
         for host in HOSTS:
             for signal in ("holding", "go"):
@@ -127,3 +127,37 @@ def test_a_cut_link_costs_no_row(cluster):
     rows.remove(lost)
     assert [(row["model"], row["status"]) for row in rows] == [(name, "ok") for name in "abcd"]
     assert "another job" not in output
+
+
+def test_one_case_spans_two_hosts_and_a_cut_link_ends_it_on_both(cluster):
+    listening = """
+    import psutil
+    print(*(f"listens on {one.laddr.ip}" for one in psutil.Process().net_connections() if not one.raddr))
+    """
+    for worker in WORKERS:
+        cluster.network.plug(worker, True)
+    flags = ["--training", "--parallel", "fsdp", "--world-size", "2,3"]
+    run = cluster.submit("third", "a", *flags, "--performance", "--accuracy", forward=listening)
+    run.wait_for(lambda: cluster.holding(*WORKERS))
+    cluster.release(*WORKERS)
+    rows = cluster.fetch(run.finish())
+
+    assert sorted(row["status"] for row in rows) == ["ok", "ok", "skipped", "skipped"]
+    for row in (row for row in rows if row["world_size"] == 2):
+        hosts = [node.partition(":")[0] for node in row["rank_nodes"]]
+        assert sorted(hosts) == [*WORKERS]
+        log = next(cluster.checkout.glob(f"results/*/{row['log_path']}")).read_text()
+        for rank, host in enumerate(hosts):
+            lines = "".join(re.findall(rf"\[rank {rank}\] (listens.*)", log))
+            assert set(re.findall(r"[\d.]{7,}", lines)) == {ADDRESSES[host]}
+
+    flags = ["--training", "--ddp", "--wait-for-workers", "5"]
+    run = cluster.submit("fourth", "a", *flags)
+    run.wait_for(lambda: cluster.holding(*WORKERS))
+    cluster.network.plug("worker2", False)
+    lost, *_, last = cluster.fetch(run.finish(exit_code=1))
+    assert lost["status"] == "crashed" and re.match(r"rank \d: .*worker.* was lost", lost["reason"])
+    assert last["status"] == "not_run" and "only 1 worker(s) are left" in last["reason"]
+    for host in WORKERS:
+        cluster.network.plug(host, True)
+        assert "launch.py" not in cluster.network.ssh(host, "sleep 5; ps -eo args")

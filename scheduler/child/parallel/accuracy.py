@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor
 
 from .. import backends, compile_counters, cudagraphs
 from ..accuracy import default_tolerance
-from ..closeness import NotClose, Values, check_close, check_related
+from ..closeness import Leeway, NotClose, Values, check_close, check_related
 from ..draws import Draws
 from ..errors import Skip, describe_error
 from ..loaded_model import LoadedModel
@@ -253,7 +253,8 @@ class RankCheck:
         if not _shared(expected.eager, "output"):
             values = _shared(values, "loss", "gradient")
         tolerance = self._tolerance * (WITHOUT_REFERENCE if expected.wide is None else 1)
-        return check_close(values, expected.eager, expected.wide or {}, tolerance)
+        leeway = Leeway(self._spec.mask_iou, self._spec.noisy_small_tensors)
+        return check_close(values, expected.eager, expected.wide or {}, tolerance, None, leeway)
 
     def _agree(self, values: Values, expected: _Expected) -> bool:
         try:

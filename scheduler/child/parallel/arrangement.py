@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -52,11 +53,12 @@ def arranged(loaded: LoadedModel, code: ModelCode) -> LoadedModel:
     if is_ours_to_arrange(loaded):
         give_lazy_parameters_a_size(loaded)
         if spec.parallel == "ddp":
-            module = _showing_outputs(_replicated, module)
+            module = _showing_outputs(_replicated, module, spec.training)
         else:
             mesh = init_device_mesh(spec.device, (dist.get_world_size(),))
             if spec.parallel == "fsdp":
-                module = _showing_outputs(lambda whole: _sharded(whole, mesh), module)
+                shard = partial(_sharded, mesh=mesh, training=spec.training)
+                module = _showing_outputs(shard, module, spec.training)
             else:
                 module = tensor_parallel.split(module, mesh, code.hook("tensor_parallel", spec))
     if {isinstance(one, DTensor) for one in module.parameters()} == {True, False}:
@@ -86,7 +88,7 @@ def _replicated(module: nn.Module) -> nn.Module:
     return DistributedDataParallel(module, find_unused_parameters=True)
 
 
-def _sharded(module: nn.Module, mesh: Any) -> nn.Module:
+def _sharded(module: nn.Module, mesh: Any, training: bool) -> nn.Module:
     if not [*module.parameters()]:
         raise Skip("the model has no parameter to shard")
     # FSDP takes neither. They stay whole on each rank.
@@ -96,7 +98,7 @@ def _sharded(module: nn.Module, mesh: Any) -> nn.Module:
     for block in [*_blocks(module, _uses(module))]:
         fully_shard(block, mesh=mesh, ignored_params=whole)
     # By default the root stays gathered for the backward pass, which in inference is for ever.
-    at_once = None if module.training else True
+    at_once = None if training else True
     fully_shard(module, mesh=mesh, ignored_params=whole, reshard_after_forward=at_once)
     return module
 
@@ -122,7 +124,9 @@ def _blocks(module: nn.Module, all_uses: Counter[int]) -> Iterator[nn.Module]:
             yield from _blocks(child, all_uses)
 
 
-def _showing_outputs(wrap: Callable[[nn.Module], nn.Module], module: nn.Module) -> nn.Module:
+def _showing_outputs(
+    wrap: Callable[[nn.Module], nn.Module], module: nn.Module, training: bool
+) -> nn.Module:
     """Both wrappers begin the backward pass at the output, and look into no object of a model's."""
 
     def show(_module: nn.Module, _inputs: Any, output: Any) -> Any:
@@ -134,7 +138,7 @@ def _showing_outputs(wrap: Callable[[nn.Module], nn.Module], module: nn.Module) 
     def hide(_module: nn.Module, _inputs: Any, output: Any) -> Any:
         return output[_SHOWN] if type(output) is dict and _SHOWN in output else output
 
-    if not module.training:
+    if not training:
         return wrap(module)
     module.register_forward_hook(show)
     (wrapped := wrap(module)).register_forward_hook(hide)

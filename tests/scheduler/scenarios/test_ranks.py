@@ -2,7 +2,10 @@
 
 import re
 import socket
+import subprocess
+import sys
 import time
+from dataclasses import replace
 from multiprocessing.connection import AuthenticationError, Client
 
 import psutil
@@ -11,7 +14,11 @@ import pytest
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.scheduler.child.protocol import WatchedRank
 from benchfleet.scheduler.scenarios.ranks import lagging
+from benchfleet.schemas.comparison import Arm, Comparison
+from tests.scheduler.analysis.test_repro import read, store
 from tests.support.checkouts import Checkout
+from tests.support.commands import cli
+from tests.support.tools import on_loopback_alone
 from tests.support.zoos import RANKS
 
 REPORT = """
@@ -25,6 +32,8 @@ if not hasattr(self, "told"):
 WIDE = (
     "self.more = torch.nn.Sequential(*(torch.nn.Sequential(torch.nn.Linear(n, m)) for n, m in {}))"
 )
+NO_ALL_REDUCE = "self._ddp_params_and_buffers_to_ignore = ['layer.bias', '.layer.bias']"
+ONE_PAIR = property(lambda evidence: evidence.pairs > 0)
 
 
 @pytest.fixture
@@ -177,6 +186,39 @@ def test_a_worker_that_cannot_be_reached_is_no_fault_of_the_models(bench, monkey
     row = bench.measure()
     assert row.reason.startswith("rank 1: cannot reach its worker")
     assert (bench.outcome.infrastructure_fault, bench.outcome.faulty_rank) == (True, 1)
+
+
+def test_compare_takes_turns_between_two_sets_of_ranks(bench, monkeypatch):
+    monkeypatch.setattr(
+        "benchfleet.scheduler.scenarios.compare.evidence.Evidence.decided", ONE_PAIR
+    )
+    slow = "time.sleep(0.1 if RANK and 'FSDP' in type(self).__name__ else 0.01)"
+    comparison = Comparison(baseline=Arm(), candidate=Arm(setting={"parallel": "fsdp"}))
+    row = bench.measure(slow, top=RANKS, config={"comparison": comparison})
+    assert (row.status, row.parallel, row.alternation) == ("ok", "fsdp", "turns"), row.reason
+    assert row.ratio > 1.5 and row.latency_ms > 100 and row.lagging_rank == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "output"),
+    [
+        ({"forward": REPORT, "parallel": "fsdp"}, "ok", "speedup"),
+        ({"init": NO_ALL_REDUCE, "kind": "accuracy"}, "accuracy_failed", "gradient of layer.bias"),
+    ],
+)
+def test_a_script_redoes_the_case_under_torchrun(bench, no_search_for_causes, code, status, output):
+    bench.zoo.add(name := f"redone_{status}", code.pop("forward", ""), code.pop("init", ""), RANKS)
+    row = bench.run(name, **code)
+    store(read(bench.zoo, name), replace(bench.config.settings[0], **code), row)
+    assert cli("repro", "results", name).exit_code == 0
+    done = subprocess.run(
+        [*on_loopback_alone(), sys.executable, "repro.py"], capture_output=True, text=True
+    )
+    assert (row.status, done.returncode) == (status, int(status != "ok")), done.stderr
+    assert output in done.stdout + done.stderr
+    # Rank 0's batch and core. The others' output is dropped.
+    seen = re.findall(r"saw 0 (\[8, 8\] \S+ \d+)", bench.outcome.log + done.stdout)
+    assert status != "ok" or seen == seen[:1] * 2
 
 
 def test_noise_in_a_few_steps_is_no_lag():

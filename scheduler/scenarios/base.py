@@ -11,11 +11,11 @@ from benchfleet.scheduler.child.protocol import Block, Side
 from benchfleet.scheduler.scenarios.timing.rounds import contention_of
 from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.gpu_monitor import Reading, gpu_state
-from benchfleet.scheduler.worker.process.case_process import CaseProcess
+from benchfleet.scheduler.worker.process.case_process import AnyProcess
 
 
 class Scenario(ABC):
-    process: CaseProcess
+    process: AnyProcess
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt, self.row = attempt, attempt.row
@@ -76,11 +76,13 @@ class TimedScenario(Scenario):
 
 
 def scenario_for(attempt: Attempt) -> Scenario:
-    """That of one process. Most are named after the setting's kind."""
+    """That of one arm. Most are named after the setting's kind."""
+    setting = attempt.setting
     if attempt.model.metadata.workload == "job":
         return _named("job", attempt)
-    generates = attempt.setting.generate and attempt.setting.kind == "performance"
-    return _named("generation" if generates else attempt.setting.kind, attempt)
+    if setting.kind == "performance" and (setting.parallel or setting.generate):
+        return _named("ranks" if setting.parallel else "generation", attempt)
+    return _named(setting.kind, attempt)
 
 
 def run_case(attempt: Attempt) -> None:

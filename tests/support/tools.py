@@ -24,3 +24,8 @@ def in_namespaces(*kinds):
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:
         unavailable("the right to make namespaces")
     return prefix
+
+
+def on_loopback_alone():
+    """A command prefix that leaves a process no other network."""
+    return [*in_namespaces("--net"), "sh", "-c", f'{tool("ip")} link set lo up && exec "$@"', "-"]

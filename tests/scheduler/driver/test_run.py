@@ -13,7 +13,7 @@ import pytest
 from benchfleet.scheduler.store.results import Results
 from tests.support.clusters import processes_using
 from tests.support.commands import QUICK, RUN_SUITE, cli, query, run
-from tests.support.tools import in_namespaces, tool
+from tests.support.tools import on_loopback_alone, tool
 
 REPORT_PLACE = """
 import json
@@ -53,8 +53,7 @@ def test_embedded_ray_runs_four_partitions_on_two_pinned_workers_and_stays_on_lo
     trace = tmp_path / "network.trace"
     # Should anything try to leave, the private network has nowhere for it to go.
     prefix = [
-        *in_namespaces("--net"),
-        *("sh", "-c", f'{tool("ip")} link set lo up && exec "$@"', "-"),
+        *on_loopback_alone(),
         *(tool("strace"), "-f", "--seccomp-bpf", "-qq", "-o", trace),
         *("-e", "trace=bind,connect,sendto,sendmsg", "-s", "0"),
     ]

@@ -3,7 +3,7 @@
 One run of five unlike models, each several times unchanged and slowed by 1, 2, 3 and 5%. Beside it,
 a fixed 7% rule on two separate runs, given the same machine time for each case.
 
-    python -m benchmarks.compare_proof FOLDER [--load] [--python PATH]
+    python -m benchmarks.compare_proof FOLDER [--load] [--backend inductor] [--python PATH]
 """
 
 import json
@@ -22,6 +22,7 @@ import click
 import numpy as np
 
 from benchfleet.model_zoo.folders import BUILT_IN_MODELS
+from benchfleet.scheduler.worker.runtimes import case_environment
 from benchmarks.commands import benchfleet, rows_of
 
 MODELS = ("dlrm_recommender", "gpt_decoder", "lstm_lm", "residual_cnn", "unet")
@@ -30,12 +31,15 @@ BATCH_SIZE, FIXED_RULE = 16, 1.07
 TEMPLATE = Path(__file__).with_name("slowed_model.py")
 
 
-def write_zoo(zoo: Path, python: str, compared: dict[int, int]) -> None:
+def write_zoo(zoo: Path, python: str, compared: dict[int, int], backend: str) -> None:
     for model in MODELS:
         params = {"source": str(BUILT_IN_MODELS / model / "model.py"), "products": 0}
         percents = [percent for percent in compared if percent]
-        question = json.dumps([params, BATCH_SIZE, [percent / 100 for percent in percents]])
-        answer = subprocess.check_output([python, "-W", "ignore", TEMPLATE, question])
+        question = json.dumps([params, BATCH_SIZE, [one / 100 for one in percents], backend])
+        # With the allocator that the arms will have, on which a step's time depends.
+        environment = case_environment(os.environ, {}, 1, {}, steady=True)
+        command = [python, "-W", "ignore", TEMPLATE, question]
+        answer = subprocess.check_output(command, env=environment)
         products = dict(zip(percents, json.loads(answer), strict=True))
         for percent, count in compared.items():
             for copy in range(count):
@@ -81,23 +85,32 @@ def fixed_rule(
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--load", is_flag=True, help="Beside a bursty process on every core.")
+@click.option("--backend", default="eager")
+@click.option("--no-fixed-rule", is_flag=True, help="Leave out the separate runs.")
 @click.option("--python", default=sys.executable)
 @click.option(
     "--copies", nargs=5, type=int, default=(10, 1, 1, 3, 2), help="Of each model, at 0 to 5%."
 )
-def main(folder: Path, load: bool, python: str, copies: tuple[int, ...]) -> None:
+def main(
+    folder: Path,
+    load: bool,
+    backend: str,
+    no_fixed_rule: bool,
+    python: str,
+    copies: tuple[int, ...],
+) -> None:
     compared = {percent: count for percent, count in zip(PERCENTS, copies, strict=True) if count}
     cores = sorted(os.sched_getaffinity(0))
-    write_zoo(folder / "zoo", python, compared)
+    write_zoo(folder / "zoo", python, compared, backend)
     for core in cores if load else []:
         multiprocessing.Process(target=burst_for_ever, args=[core], daemon=True).start()
-    flags = ["--zoo", folder / "zoo", "--backend", "eager", "--batch-size", BATCH_SIZE]
+    flags = ["--zoo", folder / "zoo", "--backend", backend, "--batch-size", BATCH_SIZE]
     flags += ["--python", python, "--workers", len(cores), "--threads", 1]
     arms = ["--baseline-env", "SLOWED=0", "--candidate-env", "SLOWED=1"]
     benchfleet("compare", *flags, *arms, "--results", folder / "compared", exits=(0, 1))
     rows = rows_of(folder / "compared")
     seconds_per_case = fmean(row.wall_s for row in rows)
-    ruled = fixed_rule(folder, flags, seconds_per_case, list(compared))
+    ruled = {} if no_fixed_rule else fixed_rule(folder, flags, seconds_per_case, list(compared))
 
     print(f"{seconds_per_case:.1f} s for each case, on average")
     for percent in compared:
@@ -121,7 +134,8 @@ def main(folder: Path, load: bool, python: str, copies: tuple[int, ...]) -> None
         "a pair": [x for xs in noise.values() for x in xs],
         "separate runs": separate,
     }.items():
-        print(f"unchanged code, {name}: {np.sqrt(np.mean(np.log(ratios) ** 2)):.1%} rms")
+        if ratios:
+            print(f"unchanged code, {name}: {np.sqrt(np.mean(np.log(ratios) ** 2)):.1%} rms")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,8 @@ torch.set_grad_enabled(False)
 steps = []
 for file in json.loads(sys.argv[1]):
     code = runpy.run_path(file)
-    steps.append((code["build"](scale="tiny").eval(), code["example_inputs"](int(sys.argv[2]), scale="tiny")))
+    inputs = code["example_inputs"](int(sys.argv[2]), scale="tiny")
+    steps.append((code["build"](scale="tiny").eval(), inputs))
 for line in sys.stdin:
     (model, inputs), times = steps[int(line)], []
     while len(times) < 3 or sum(times) < 0.008:

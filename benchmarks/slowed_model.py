@@ -13,33 +13,48 @@ from time import perf_counter
 import torch
 
 
+ADDED = {"products": 0}
+
+
+def multiply(matrix: torch.Tensor) -> None:
+    # Both arms do a few, since the first of a step costs many times what the rest do.
+    for _ in range(3 + ADDED["products"]):
+        torch.mm(matrix, matrix)
+
+
+# An operator that claims to write, so that a compiler can neither see into it nor drop it.
+LIBRARY = torch.library.Library("slowed", "DEF")
+LIBRARY.define("multiply(Tensor(a!) matrix) -> ()")
+LIBRARY.impl("multiply", multiply, "CPU")
+LIBRARY.impl("multiply", lambda matrix: None, "Meta")
+
+
 class Slowed(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module, products: int) -> None:
+    def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
-        self.model, self.products, self.matrix = model, products, torch.rand(16, 16)
+        self.model, self.matrix = model, torch.rand(16, 16)
 
     def forward(self, *args, **kwargs):
-        # Both arms do a few, since the first of a step costs many times what the rest do.
-        for _ in range(3 + self.products):
-            torch.mm(self.matrix, self.matrix)
+        torch.ops.slowed.multiply(self.matrix)
         return self.model(*args, **kwargs)
 
 
 def build(params: dict) -> Slowed:
-    products = params["products"] if os.environ.get("SLOWED") == "1" else 0
-    return Slowed(runpy.run_path(params["source"])["build"](scale="tiny"), products)
+    ADDED["products"] = params["products"] if os.environ.get("SLOWED") == "1" else 0
+    return Slowed(runpy.run_path(params["source"])["build"](scale="tiny"))
 
 
 def example_inputs(batch_size: int, params: dict):
     return runpy.run_path(params["source"])["example_inputs"](batch_size, scale="tiny")
 
 
-def products_for(params: dict, batch_size: int, slowdowns: list[float]) -> list[int]:
+def products_for(params: dict, batch_size: int, slowdowns: list[float], backend: str) -> list[int]:
     """Measured in one process, step against step, where nothing else differs."""
     model, inputs = build(params).eval(), example_inputs(batch_size, params)
+    model = model if backend == "eager" else torch.compile(model, backend=backend)
 
     def step_s(products: int) -> float:
-        model.products, started = products, perf_counter()
+        ADDED["products"], started = products, perf_counter()
         model(**inputs) if isinstance(inputs, dict) else model(*inputs)
         return perf_counter() - started
 

@@ -9,7 +9,7 @@ from benchfleet.schemas.base import Schema, Share
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.setting import Method, Setting
 
-ComparedMetric = Literal["latency", "cold_start", "memory", "ttft", "tpot"]
+ComparedMetric = Literal["latency", "cold_start", "memory", "ttft", "tpot", "mean"]
 
 
 class Arm(Schema):
@@ -42,8 +42,8 @@ class ComparisonRules(Schema):
     explain: bool = False
 
     def for_setting(self, setting: Setting) -> "ComparisonRules":
-        """A generation is always judged by its first token and by its later ones as well."""
-        more = ("ttft", "tpot") if setting.generate else ()
+        """With those that are always judged: the mean step, and a generation's two times."""
+        more = ("ttft", "tpot", "mean") if setting.generate else ("mean",)
         return self.model_copy(update={"metrics": tuple(dict.fromkeys((*self.metrics, *more)))})
 
 

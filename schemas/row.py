@@ -70,6 +70,7 @@ class Row(Schema):
     device_uuid: str | None = None
     cores: list[int] | None = None
     threads: Whole | None = None
+    lanes: Whole | None = None
     method: str | None = None
     allocator: str | None = None
     isolation: str | None = None
@@ -197,6 +198,12 @@ class Row(Schema):
     tpot_ratio_low: float | None = None
     tpot_ratio_high: float | None = None
     tpot_ratio_confidence: float | None = None
+    mean_ratio: float | None = None
+    mean_ratio_low: float | None = None
+    mean_ratio_high: float | None = None
+    mean_ratio_confidence: float | None = None
+    mean_latency_ms: float | None = None
+    baseline_mean_latency_ms: float | None = None
     baseline_latency_ms: float | None = None
     baseline_ttft_ms: float | None = None
     baseline_tpot_ms: float | None = None

@@ -288,6 +288,11 @@ class Method:
     isolation: Literal["fork", "spawn"] = declare(
         "fork", Flag("--isolation", "How case processes start."), per_arm=False)
     python: str | None = None
+    lanes: int = declare(
+        1, Flag("--lanes", "Cases under way on one device; each is timed alone."), per_arm=False)
+    keep_caches: str | None = declare(
+        None, Flag("--keep-caches", "Compile into this folder, and time no cold start.",
+                   metavar="DIR"), per_arm=False)
     # Where `search-batch-size` stops, if memory has not stopped it.
     max_batch_size: int = 1 << 20
     epochs: int = declare(3, Flag("--epochs", "Of a whole job."), per_arm=False)

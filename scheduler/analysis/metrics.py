@@ -30,8 +30,8 @@ ALWAYS_JUDGED = ("latency", "ttft", "tpot")
 # Stands beside the columns for an accuracy case's pass.
 ACCURACY = "accuracy"
 _STEP = ("latency_ms", "speedup", "ttft_ms", "tpot_ms", "tokens_per_s")
-_START = ("cold_start_s", "compile_s")
-_TIMED = (*_STEP, *_START)
+STARTS = ("cold_start_s", "compile_s")
+_TIMED = (*_STEP, *STARTS)
 _ALL = (*_TIMED, "peak_memory_bytes", ACCURACY)
 
 

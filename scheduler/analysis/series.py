@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchfleet.scheduler.analysis.columns import column_values
-from benchfleet.scheduler.analysis.metrics import passing_doubts_on
+from benchfleet.scheduler.analysis.metrics import STARTS, passing_doubts_on
 from benchfleet.scheduler.store.run import UNDATED, RunFolder
 from benchfleet.schemas import identity
 from benchfleet.schemas.identity import mismatches, plain_variant, setting_label
@@ -109,13 +109,19 @@ def _read_points(
     provenances: dict[Any, Provenance] = {}
     about = (columns[0], "status", "verdict", "suite", "suspect")
     for index, run in enumerate(runs):
-        table = run.table([*about, *Provenance._fields, *_LINE_COLUMNS, *columns[1:]])
+        table = run.table([*about, *Provenance._fields, *_LINE_COLUMNS, *columns[1:], "lanes"])
         values = {name: column_values(table[name]) for name in table.column_names}
         for relative in columns[1:]:
             pairs = zip(values[columns[0]], values[relative], strict=True)
             values[columns[0]] = [own or other for own, other in pairs]
         variants = {one: plain_variant(one) or "default" for one in set(values["variant"])}
         values["variant"] = [variants[variant] for variant in values["variant"]]
+        if columns[0] in STARTS:
+            # A lane compiles on its share of the cores.
+            values["variant"] = [
+                plain_variant(f"{variant},lanes={lanes}") if (lanes or 1) > 1 else variant
+                for variant, lanes in zip(values["variant"], values["lanes"], strict=True)
+            ]
         values["scale"] = [scale or "full" for scale in values["scale"]]
         # A suite that was given as a file is known by the file's name.
         suites = {name: PurePath(name or _NO_SUITE).stem for name in set(values["suite"])}

@@ -31,7 +31,11 @@ _VERDICT_COLUMNS = (
     *("memory_ratio", "memory_ratio_low", "memory_ratio_high"),
     *("baseline_torch_version", "torch_version", "alternation", "status", "suspect", "case_id"),
     "batch_size",
-    *(f"{m}_ratio{end}" for m in ("ttft", "tpot") for end in ("", "_low", "_high", "_confidence")),
+    *(
+        f"{m}_ratio{end}"
+        for m in ("mean", "ttft", "tpot")
+        for end in ("", "_low", "_high", "_confidence")
+    ),
 )
 
 

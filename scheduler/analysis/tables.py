@@ -1,7 +1,7 @@
 """The tables that people read. The command line and the report both show these, cell for cell."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -171,6 +171,7 @@ VERDICTS = (
     Column("batch", "batch_size", printed=lambda record: record["has_namesake"]),
     _outcome("verdict"),
     _ratio("step", "ratio"),
+    replace(_ratio("mean step", "mean_ratio"), printed=lambda r: "mean" in (r["reason"] or "")),
     _ratio("first token", "ttft_ratio"),
     _ratio("later token", "tpot_ratio"),
     Column("pairs", "pairs"),

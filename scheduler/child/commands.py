@@ -4,7 +4,7 @@ import importlib.util
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from ...schemas.setting import DeviceType, Mode
 from . import (
     accuracy,
     attribution,
+    autotuning,
     backends,
     batch_invariance,
     call_counts,
@@ -134,16 +135,20 @@ class CaseCommands(protocol.Commands):
         return self._code.imported_files()
 
     def first_call(self) -> protocol.FirstCall:
-        with self._restoring_inputs(), compile_counters.counting_breaks():
+        alone: Any = nullcontext()
+        if self._spec.has_lanes:
+            autotuning.keep_alone()
+            alone = autotuning.alone() if autotuning.is_out_of_reach(self._spec) else alone
+        with alone, self._restoring_inputs(), compile_counters.counting_breaks():
             started = time.perf_counter()
             output = self._workload.step("backend")()
-            seconds = self._seconds_since(started)
+            seconds, ended_at = self._seconds_since(started), time.monotonic()
         self._workload.note_output(output)
         generated_code.compiled_graphs()
         if not backends.uses_dynamo(self._spec):
-            return protocol.FirstCall(seconds)
+            return protocol.FirstCall(seconds, ended_at)
         hits = compile_counters.cache_hits() if self._spec.backend == "inductor" else None
-        return protocol.FirstCall(seconds, compile_counters.phases_s(), hits)
+        return protocol.FirstCall(seconds, ended_at, compile_counters.phases_s(), hits)
 
     def graphs(self) -> protocol.Graphs | None:
         return compile_counters.graphs(self._spec) if backends.uses_dynamo(self._spec) else None

@@ -18,7 +18,7 @@ from functools import partial
 from typing import NoReturn, get_type_hints
 
 from ...schemas.evidence import Environment
-from . import warming
+from . import autotuning, warming
 from .errors import failure_for
 from .protocol import Exit, NewCase, RankProtocol, WarmUp
 
@@ -109,7 +109,14 @@ def _take_commands(channel: socket.socket, is_rank: bool) -> None:
 
         commands = RankCommands()
     _answer(channel, os.getpid)
-    for line in channel.makefile("rb"):
+    lines = channel.makefile("rb")
+
+    def ask_worker(alone: bool) -> None:
+        channel.sendall(_line({"alone": alone}))
+        lines.readline()
+
+    autotuning.ask_worker = ask_worker
+    for line in lines:
         request = json.loads(line)
         name, arguments = request["command"], request["arguments"]
         types = get_type_hints(getattr(RankProtocol, name))

@@ -2,7 +2,8 @@
 
 A message is a line of JSON, on a socket that no model prints to. The types are the standard
 library's, since a case's interpreter need have nothing but torch. A reply's field that is named
-like a column goes into that column.
+like a column goes into that column. Before its reply, a command may send `{"alone": true}` and
+later `{"alone": false}`, to have its device alone in between; each is answered by `null`.
 """
 
 from dataclasses import dataclass, field
@@ -103,6 +104,8 @@ class Spec(Setting):
     batch_size: int = 1
     threads: int = 1
     model: str = ""
+    # Whether other cases may be under way on its device.
+    has_lanes: bool = False
     # Whether it is measured by upstream's method.
     upstream: bool = False
     params: dict[str, Any] = field(default_factory=dict, hash=False)
@@ -223,6 +226,8 @@ class Part:
 @dataclass(frozen=True)
 class FirstCall:
     seconds: float
+    # By `time.monotonic`, which all processes share.
+    ended_at: float
     compile_phases_s: dict[str, float] | None = None
     cache_hits: int | None = None
 

@@ -49,6 +49,7 @@ class _WorkerTasks:
     running: Task | None = None
     # The wide case of which it has a rank.
     hosting: Task | None = None
+    first_lane: "_WorkerTasks | None" = None
 
 
 class Dispatcher:
@@ -88,8 +89,13 @@ class Dispatcher:
     def workers(self) -> int:
         return len(self._workers)
 
-    def join(self, worker: str, node: str = "") -> None:
-        self._workers[worker], self._node_of[worker] = _WorkerTasks(), node
+    def has(self, worker: str) -> bool:
+        return worker in self._workers
+
+    def join(self, worker: str, node: str = "", beside: str = "") -> None:
+        """The lanes of one worker are `beside` its first, and work on one partition together."""
+        first = self._workers.get(beside)
+        self._workers[worker], self._node_of[worker] = _WorkerTasks(first_lane=first), node
         self._node_sizes[node] += 1
         self._idle[worker] = None
 
@@ -184,7 +190,7 @@ class Dispatcher:
                 return self._returned.pop(index)
         if straggler := self._straggler():
             return self._take_from(straggler)
-        if not self._unstarted or not (backlog := self._backlog_for(own)):
+        if not self._unstarted or not (backlog := self._backlog_for(own.first_lane or own)):
             return None
         model = backlog.models.popleft()
         backlog.cost_s -= self._costs[model]

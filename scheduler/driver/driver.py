@@ -120,6 +120,10 @@ class Driver:
     def _lend_terminal(self, executor: Executor[Any], held: ExitStack) -> str | None:
         if (output_fd := self._options.pdb_output_fd) is None:
             return None
+        if self._source.method.lanes > 1:
+            raise UserError(
+                "--pdb stops one case, and would leave the others running: drop --lanes"
+            )
         if executor.environment is None:
             raise UserError(
                 "--pdb needs workers on this machine, not a cluster's: add --executor local"

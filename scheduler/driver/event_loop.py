@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol
 
 from benchfleet.scheduler.driver.dispatcher import Dispatcher, Policy, Result
@@ -71,6 +72,8 @@ class EventLoop:
         self._ready: dict[str, Ready] = {}
         self._updates: dict[str, Update] = {}
         self._heartbeats = Heartbeats(record, progress.warn)
+        # To the dispatcher each lane is a worker. This has the real one, and the lane's number.
+        self._lanes: dict[str, tuple[str, int]] = {}
 
     def run(self, ready: dict[str, Ready], interrupted: Callable[[], bool]) -> None:
         """Returns when every case has a row."""
@@ -86,17 +89,18 @@ class EventLoop:
             for worker, task in self._dispatcher.assign():
                 self._updates[worker] = Update()
                 self._heartbeats.started(worker, self._ready[worker].node, task.case.case_id)
-                self._pool.run(worker, self._assignment(task))
+                owner, lane = self._lanes[worker]
+                self._pool.run(owner, replace(self._assignment(task), lane=lane))
             match self._pool.next_event():
                 case worker, Ready() as event:
                     self._on_ready(worker, event)
                 case worker, Update() as update:
-                    self._on_update(worker, update)
+                    self._on_update(self._lane(worker, update.lane), update)
                 # A signal to every process of a job takes the workers too: no fault of theirs.
                 case worker, Outcome() as outcome if not (
                     outcome.infrastructure_fault and interrupted()
                 ):
-                    self._on_outcome(worker, outcome)
+                    self._on_outcome(self._lane(worker, outcome.lane), outcome)
                 case worker, Lost(cause) if not interrupted():
                     self._on_lost(worker, cause)
             self._record.check_folder()
@@ -123,12 +127,19 @@ class EventLoop:
         return Assignment(task.case, self._record.plan.models[task.case.model], share, (*links,))
 
     def _on_ready(self, worker: str, ready: Ready) -> None:
-        self._ready[worker] = ready
         self._progress.say(
             f"worker {worker} is ready on {ready.node}: {ready.device_name}, "
             f"{ready.threads} thread(s) on cores {_ranges(ready.cores)}"
         )
-        self._dispatcher.join(worker, ready.node)
+        for number, name in enumerate(lanes := self._lanes_of(worker)):
+            self._ready[name], self._lanes[name] = ready, (worker, number)
+            self._dispatcher.join(name, ready.node, beside=lanes[0])
+
+    def _lane(self, worker: str, number: int) -> str:
+        return worker if self._record.plan.method.lanes == 1 else f"{worker}.{number}"
+
+    def _lanes_of(self, worker: str) -> list[str]:
+        return [self._lane(worker, number) for number in range(self._record.plan.method.lanes)]
 
     def _on_update(self, worker: str, update: Update) -> None:
         self._dispatcher.heard_from(worker)
@@ -139,6 +150,10 @@ class EventLoop:
             self._progress.working(worker, f"{task.case.model}: {update.phase}")
 
     def _on_lost(self, worker: str, cause: str) -> None:
+        for name in self._lanes_of(worker):
+            self._on_lane_lost(name, cause)
+
+    def _on_lane_lost(self, worker: str, cause: str) -> None:
         if task := self._dispatcher.running(worker):
             update, comparison = self._updates[worker], self._record.plan.comparison
             row = new_row(self._assignment(task), comparison, self._ready[worker])
@@ -161,7 +176,9 @@ class EventLoop:
         self._progress.finished(outcome.row, decision.final)
         if decision.retire:
             cause = "it had infrastructure faults on several models in a row"
-            self._pool.retire(decision.task.faulted_on[-1], cause)
+            owner, _ = self._lanes[decision.task.faulted_on[-1]]
+            if not any(map(self._dispatcher.has, self._lanes_of(owner))):
+                self._pool.retire(owner, cause)
 
 
 def _ranges(cores: list[int]) -> str:

@@ -140,8 +140,8 @@ class WorkerService:
     def run(self, assignment: Assignment) -> Outcome:
         return self._worker.run(assignment, run_case)
 
-    def next_update(self) -> Update:
-        return self._worker.next_update()
+    def next_update(self, pause_s: float = 0) -> Update:
+        return self._worker.next_update(pause_s)
 
     def stop(self) -> None:
         self._worker.stop()

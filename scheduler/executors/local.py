@@ -127,7 +127,8 @@ def serve() -> None:
             answer(service.next_update)
 
     threading.Thread(target=send_updates, daemon=True).start()
-    work = ThreadPoolExecutor(1)
+    # It starts a thread only when all are busy: one for each lane.
+    work = ThreadPoolExecutor(os.cpu_count())
     with suppress(EOFError, OSError):
         work.submit(answer, service.start, *connection.recv())
         while assignment := connection.recv():

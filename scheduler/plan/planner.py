@@ -67,6 +67,7 @@ class Planner:
 
         self.method = Method.asked(self._suite.method.stated() | request.method)
         self.comparison = plan_comparison(request, self.models)
+        _check_method(self.method, settings, self.comparison)
 
     def plan(self, total_partitions: int, history: Sequence[Observation] = ()) -> Plan:
         check_partition_id(self._request.partition_id, total_partitions)
@@ -112,6 +113,18 @@ def check_partition_id(partition_id: int | None, total: int) -> None:
             f"--partition-id {partition_id} was asked for, but of {total} partition(s) "
             f"the ids are 0 to {total - 1}; --total-partitions says how many there are"
         )
+
+
+def _check_method(method: Method, settings: list[Setting], comparison: Comparison | None) -> None:
+    has_ranks = any(setting.parallel for setting in settings)
+    if method.lanes > 1 and (comparison or has_ranks or settings[0].batch_search):
+        raise UserError("--lanes is for `run` with one device to a case")
+    if method.keep_caches and has_ranks:
+        raise UserError("--keep-caches is for cases on one device")
+    if method.keep_caches and (
+        method.warm_start or (comparison and "cold_start" in comparison.rules.metrics)
+    ):
+        raise UserError("--keep-caches times no start, neither cold nor warm")
 
 
 def _default_suite(request: Request, named: list[str]) -> str | None:

@@ -66,7 +66,8 @@ class TimedScenario(Scenario):
 
     def read_card(self) -> None:
         if self.attempt.monitor:
-            self._readings.append(self.attempt.monitor.read(self.own_processes))
+            ours = max(self.own_processes, self.attempt.lane.processes_on_device)
+            self._readings.append(self.attempt.monitor.read(ours))
 
     def finish(self) -> None:
         self.row.contention = contention_of(self.timed)

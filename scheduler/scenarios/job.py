@@ -16,7 +16,8 @@ class Job(TimedScenario):
     def run(self) -> None:
         attempt, row = self.attempt, self.row
         is_command = attempt.model.loader == "command"
-        with self.started():
+        # Setting up is part of its time.
+        with attempt.alone(), self.started():
             for number in range(1, self._epochs + 1):
                 attempt.enter("the command" if is_command else f"epoch {number}")
                 self.time("backend", 1)

@@ -32,10 +32,11 @@ _UPSTREAMS_WARMUP_STEPS = 5
 
 class Performance(TimedScenario):
     _arithmetic: Arithmetic | None = None
+    _is_cold = True
 
     def run(self) -> None:
         with self.attempt.setup.parents.empty_folder() as cache:
-            with self.started(cache):
+            with self.started(cache), self.attempt.alone():
                 timing, settled = self._steady_state()
                 self.finish()
                 self._untimed_passes(median(timing.samples("backend")))
@@ -49,10 +50,15 @@ class Performance(TimedScenario):
     @contextmanager
     def started(self, cache: Path | None = None, **spec: Any) -> Iterator[None]:
         """With the cold start. The backend goes first: an eager call would load kernels for it."""
-        with super().started(cache, **spec):
-            self.attempt.enter("first call")
-            self.attempt.fill(first := self.process.commands.first_call())
-            self.row.cold_start_s, self.row.cold_cache_hits = first.seconds, first.cache_hits
+        attempt, kept = self.attempt, self.attempt.kept_cache()
+        self._is_cold = not (kept or (cache and any(cache.iterdir())))
+        with super().started(kept or cache, **spec):
+            attempt.enter("first call")
+            first = attempt.first_call(self.process)
+            self.row.cache_hits = first.cache_hits
+            if self._is_cold:
+                self.row.cold_start_s, self.row.cold_cache_hits = first.seconds, first.cache_hits
+                self.row.compile_phases_s = first.compile_phases_s
             self._note_graphs()
             if mismatch := self.process.commands.check_capture():
                 raise CaseEnded("accuracy_failed", mismatch)
@@ -115,6 +121,9 @@ class Performance(TimedScenario):
 
     def _note_graphs(self) -> None:
         self.attempt.fill(self.process.commands.graphs())
+        if not self._is_cold:
+            # They are counted as inductor lowers a graph, which it does not for a cached one.
+            self.row.fallbacks = self.row.fallback_operators = None
 
     def _untimed_passes(self, step_ms: float) -> None:
         attempt, commands = self.attempt, self.process.commands
@@ -135,7 +144,7 @@ class Performance(TimedScenario):
     def _warm_start(self, cache: Path) -> None:
         self.attempt.enter("warm start")
         with self.attempt.loaded_again(cache) as process:
-            first = process.commands.first_call()
+            first = self.attempt.first_call(process)
         self.row.warm_start_s, self.row.cache_hits = first.seconds, first.cache_hits
         if first.cache_hits == 0:
             self.attempt.doubt("the warm start found nothing in the cache")

@@ -1,16 +1,17 @@
 """One attempt at a case, as a scenario sees it: a row to fill, and processes with its model."""
 
 import math
+import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from benchfleet.model_zoo.source import code_digest, code_files, text_digest
-from benchfleet.scheduler.child.protocol import DeviceFacts, Spec
+from benchfleet.scheduler.child.protocol import DeviceFacts, FirstCall, Spec
 from benchfleet.scheduler.worker import machine
 from benchfleet.scheduler.worker.evidence import EvidenceFiles, debug_files
 from benchfleet.scheduler.worker.gpu_monitor import GpuMonitor
@@ -24,6 +25,7 @@ from benchfleet.scheduler.worker.runtimes import allocator_in_effect
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.scheduler.worker.speed_variables import speed_variables
 from benchfleet.schemas.adjustment import adjust
+from benchfleet.schemas.base import digest
 from benchfleet.schemas.batch_size import BatchSizeRefused, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.device import NamedDevice
@@ -49,7 +51,7 @@ class Attempt:
         replica: int = 0,
     ) -> None:
         self.setup, self.assignment, self._name = setup, assignment, name
-        config, arm = setup.config, arm or Arm()
+        config, arm, self.lane = setup.config, arm or Arm(), setup.parents.lane
         self.model = arm.model_from(assignment.model) or assignment.model
         self.setting = arm.setting_from(assignment.case.setting)
         self.method = arm.method_from(config.method)
@@ -63,6 +65,7 @@ class Attempt:
 
         self.row = row = new_row(assignment, config.comparison, setup.ready)
         row.started_at, row.toolchain_s = datetime.now(UTC), setup.toolchain_s(self.setting)
+        row.lanes = self.method.lanes
         row.device_name, row.device_uuid = facts.name, facts.uuid
         if setup.driver and facts.type == "cuda":
             row.driver_version = setup.driver.version
@@ -96,6 +99,30 @@ class Attempt:
     def doubt(self, *reasons: str) -> None:
         self.row.suspect = [*dict.fromkeys([*(self.row.suspect or ()), *reasons])] or None
 
+    def alone(self) -> AbstractContextManager[None]:
+        """For whatever is timed."""
+        return self.supervision.alone_in(self.lane)
+
+    def kept_cache(self) -> Path | None:
+        """Under --keep-caches. Each model has its own, so that one can be removed."""
+        if self.method.keep_caches is None:
+            return None
+        readable = re.sub(r"[^A-Za-z0-9_.-]", "-", self.model.name)[:100]
+        name = f"{readable}-{digest(self.model.name, 8)}"
+        folder = self.setup.config.working_folder / self.method.keep_caches / name
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise CaseEnded("failed", f"--keep-caches: {error}") from error
+        return folder
+
+    def first_call(self, process: AnyProcess) -> FirstCall:
+        """Less the time for which it was stopped. Torch's own timers cannot tell when that was."""
+        first = process.commands.first_call()
+        if stopped_s := self.lane.stopped_s(first.ended_at - first.seconds, first.ended_at):
+            return replace(first, seconds=first.seconds - stopped_s, compile_phases_s=None)
+        return first
+
     def enter(self, phase: str) -> None:
         self._phase = f"{phase} of {self._name}" if self._name else phase
         self._report()
@@ -123,7 +150,11 @@ class Attempt:
             self._decide_batch_size(process, declared.batch_size_rules)
             self.enter("load")
             self.doubt(*self.adjusted.doubts)
-            self.fill(loaded := process.commands.load(replace(self._spec(), **spec)))
+            began, elapsed_s = time.monotonic(), self.supervision.elapsed_s
+            loaded = process.commands.load(replace(self._spec(), **spec))
+            self.fill(loaded)
+            if self.lane.stopped_s(began, math.inf):
+                row.load_s = min(loaded.load_s, self.supervision.elapsed_s - elapsed_s)
             self.batch_size_in_doubt = loaded.batch_size_in_doubt
             try:
                 yield process
@@ -169,14 +200,17 @@ class Attempt:
             tail = part.supervision.log.tail() if words is None else words
             end_row(row, status, message, part._phase, tail)
         log = self.supervision.log.text()
-        return Outcome(row, log, self.trace, fault, self.evidence.by_id, self.debug)
+        files = self.evidence.by_id, self.debug
+        return Outcome(row, log, self.trace, fault, *files, lane=self.lane.number)
 
     def settle(self, status: Status, message: str, next_phase: str) -> None:
         """Tells the driver how the case ends, so that nothing that follows can change that."""
         outcome = self.outcome(status, message)
         outcome = replace(outcome, row=outcome.row.model_copy())
         tail = self.supervision.log.tail()
-        self.setup.outbox.report(Update(self.row.case_id, next_phase, tail, outcome=outcome))
+        self.setup.outbox.report(
+            Update(self.row.case_id, next_phase, tail, (), outcome, self.lane.number)
+        )
 
     @contextmanager
     def _process(self, supervision: Supervision, cache: Path | None) -> Iterator[AnyProcess]:
@@ -289,6 +323,7 @@ class Attempt:
             **vars(self.setting) | decided | self.adjusted.spec,
             model=self.model.name,
             upstream=self.method.upstream,
+            has_lanes=self.method.lanes > 1,
             threads=self.runtime.threads,
             changes_params=bool(self.setting.params),
             workload=metadata.workload,
@@ -303,7 +338,8 @@ class Attempt:
 
     def _report(self) -> None:
         """So that the driver can say where the case was, should this worker be lost."""
-        self.setup.outbox.report(Update(self.row.case_id, self._phase, self.supervision.log.tail()))
+        tail = self.supervision.log.tail()
+        self.setup.outbox.report(Update(self.row.case_id, self._phase, tail, lane=self.lane.number))
 
     def _report_output(self) -> None:
         # At once for the first few chunks, which may be a model's last words; then at a pace.

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -19,6 +20,7 @@ _QUIET_NOISE = 0.02
 _QUIET_LOAD = 0.25
 _NOISE_BLOCKS = 150
 _ENOUGH_MEMORY_BYTES = 4e9
+_MOST_LANES = 4
 _HIDDEN = "hidden, as on most virtual machines"
 
 
@@ -38,7 +40,11 @@ def examine(python: str | None) -> list[Check]:
     try:
         with lone_process(python, "inductor") as process:
             noise = _noise(measure_noise(process, _NOISE_BLOCKS).machine_noise)
-            return [*_torch_checks(process), *of_machine, noise]
+            cards = _cards(process)
+            lanes = suggest_lanes(
+                len(cpus) // max(1, cards), state.available_memory_bytes // max(1, cards)
+            )
+            return [*_torch_checks(process), *of_machine, noise, lanes]
     except (CaseEnded, InfrastructureFault) as error:
         return [
             Check("torch", "fault", str(error), "install torch in that environment"),
@@ -64,6 +70,23 @@ def machine_checks(state: machine.MachineState, cpus: int) -> list[Check]:
             "stop other work while measuring",
         ),
     ]
+
+
+def suggest_lanes(cores: int, memory_bytes: int) -> Check:
+    """Of one worker. A compile is mostly one thread, but its kernels build in parallel."""
+    lanes = max(
+        1, min(_MOST_LANES, max(2, cores // 2), cores, int(memory_bytes / _ENOUGH_MEMORY_BYTES))
+    )
+    found = f"{lanes}, for {cores} core(s) and {memory_bytes / 1e9:.0f} GB to a device"
+    advice = f"--lanes {lanes} compiles that many cases at once" if lanes > 1 else None
+    return Check("lanes", "ok", found, advice)
+
+
+def _cards(process: CaseProcess) -> int:
+    """A fault in asking is reported with the devices."""
+    with suppress(CaseEnded, Crowded):
+        return sum(facts.count for facts in process.commands.accelerators())
+    return 0
 
 
 def _limit_checks(state: machine.MachineState, cpus: int) -> list[Check]:

@@ -83,6 +83,11 @@ class GpuMonitor:
         memory = self._ask(self._nvml.nvmlDeviceGetMemoryInfo, self._device)
         return None if memory is None else int(memory.used)
 
+    def memory(self) -> tuple[int, int] | None:
+        """The bytes that are free, and all."""
+        memory = self._ask(self._nvml.nvmlDeviceGetMemoryInfo, self._device)
+        return None if memory is None else (int(memory.total - memory.used), int(memory.total))
+
     def energy_j(self, work: Callable[[], object]) -> float | None:
         before = self._ask(self._nvml.nvmlDeviceGetTotalEnergyConsumption, self._card)
         # The counter is the whole card's, whichever of its instances did the work.

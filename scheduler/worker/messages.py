@@ -38,6 +38,7 @@ class Assignment:
     time_share: TimeShare | None = None
     # On several devices, the workers of the ranks from 1 on. They hear of it from this one.
     other_ranks: tuple[Address, ...] = ()
+    lane: int = 0
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ class Update:
     notices: tuple[str, ...] = ()
     # The case's, if that is settled. It stands should the worker never return another.
     outcome: "Outcome | None" = None
+    lane: int = 0
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,7 @@ class Outcome:
     debug: dict[str, bytes] = field(default_factory=dict)
     # Whose worker an infrastructure fault befell.
     faulty_rank: int = 0
+    lane: int = 0
 
 
 def new_row(assignment: Assignment, comparison: Comparison | None, ready: Ready | None) -> Row:

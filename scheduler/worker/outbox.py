@@ -8,24 +8,29 @@ from dataclasses import replace
 from benchfleet.scheduler.worker.messages import Update
 
 HEARTBEAT_S = 5.0
+# For what a worker does between its waits for processes, such as unpacking a zoo.
+OWN_WORK_S = 120
 _GRACE_S = 5.0
 
 
 class Outbox:
-    """Holds only the latest state, and each notice once, so a slow driver builds no backlog."""
+    """Holds each lane's latest state, and each notice once, so a slow driver builds no backlog."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._state = Update()
-        self._sent = self._state
+        self._last = Update()
+        # By lane, longest waiting first.
+        self._unsent: dict[int, Update] = {}
+        self._latest: dict[int, Update] = {}
         self._notices: list[str] = []
         self._notices_sent = 0
-        self._due_at = math.inf
+        self._due_at: dict[int, float] = {}
 
     def report(self, state: Update) -> None:
         with self._changed:
-            self._state = state
-            self._changed.notify()
+            if state != self._latest.get(state.lane):
+                self._latest[state.lane] = self._unsent[state.lane] = state
+                self._changed.notify()
 
     def notice(self, message: str) -> None:
         with self._changed:
@@ -33,19 +38,34 @@ class Outbox:
                 self._notices.append(message)
                 self._changed.notify()
 
-    def expect(self, seconds: float) -> None:
+    def expect(self, seconds: float, lane: int = 0) -> None:
         """The most that its next wait may take. Past that it is stuck, and falls silent."""
-        self._due_at = time.monotonic() + seconds + _GRACE_S
+        self._due_at[lane] = time.monotonic() + seconds + _GRACE_S
 
-    def take(self) -> Update:
-        """Waits until there is something new, or it is time to show that the worker is well."""
+    def postpone(self, seconds: float, lane: int) -> None:
+        self._due_at[lane] = self._due_at.get(lane, math.inf) + seconds
+
+    def take(self, pause_s: float = 0) -> Update:
+        """Waits until there is something new, or it is time to show that the worker is well.
+
+        A new phase or new output is held back for `pause_s`.
+        """
         with self._changed:
-            while not self._changed.wait_for(self._has_news, HEARTBEAT_S):
-                if time.monotonic() < self._due_at:
+            self._changed.wait_for(self._has_urgent_news, pause_s)
+            while not self._changed.wait_for(self._has_news, HEARTBEAT_S - pause_s):
+                # A lane that is stopped is covered by the one that is being timed.
+                waits = filter(math.isfinite, [*self._due_at.values()])
+                if time.monotonic() < max(waits, default=math.inf):
                     break
+            if self._unsent:
+                self._last = self._unsent.pop(next(iter(self._unsent)))
             notices = tuple(self._notices[self._notices_sent :])
-            self._sent, self._notices_sent = self._state, len(self._notices)
-            return replace(self._state, notices=notices)
+            self._notices_sent = len(self._notices)
+            return replace(self._last, notices=notices)
+
+    def _has_urgent_news(self) -> bool:
+        settled = any(state.outcome for state in self._unsent.values())
+        return settled or len(self._notices) > self._notices_sent
 
     def _has_news(self) -> bool:
-        return self._state != self._sent or len(self._notices) > self._notices_sent
+        return bool(self._unsent) or len(self._notices) > self._notices_sent

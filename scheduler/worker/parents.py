@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchfleet.scheduler.child.protocol import NewCase
 from benchfleet.scheduler.worker import machine
+from benchfleet.scheduler.worker.lanes import Lane
 from benchfleet.scheduler.worker.messages import Placement, WorkerConfig
 from benchfleet.scheduler.worker.process.case_process import CaseProcess, Supervision
 from benchfleet.scheduler.worker.process.channel import InfrastructureFault
@@ -35,6 +36,13 @@ class Parents:
         self.scratch = Scratch("benchfleet-")
         self._parents: dict[Runtime, WarmParent] = {}
         self._closed = False
+        self.lane, self._toolchain_folder = Lane(), self.scratch.path
+
+    def for_another_lane(self, expect: Callable[[float], None]) -> "Parents":
+        """A parent has one case at a time. They share the toolchain's headers."""
+        other = Parents(self.runtimes, expect)
+        other._toolchain_folder = self._toolchain_folder
+        return other
 
     def start(self, runtime: Runtime) -> WarmParent:
         """Its parent, started afresh if the last has died or been used up. It does not wait."""
@@ -42,7 +50,9 @@ class Parents:
             raise InfrastructureFault("the worker is stopping")
         if runtime not in self._parents or not self._parents[runtime].alive:
             early = self.runtimes.config.early_start
-            launch = self.runtimes.launch(runtime, early.folder if early else self.scratch.path)
+            launch = self.runtimes.launch(
+                runtime, early.folder if early else self._toolchain_folder
+            )
             adopted = adopt(early.address, launch) if early else None
             self._parents[runtime] = adopted or WarmParent.start(launch, self.scratch)
         return self._parents[runtime]
@@ -87,7 +97,7 @@ class Parents:
         self._expect(supervision.timeout_s - supervision.elapsed_s)
         with self.empty_folder() as tmp:
             request = NewCase(self.fork, str(tmp), str(cache or tmp / "cache"), is_rank)
-            with CaseProcess(parent, request, supervision) as process:
+            with CaseProcess(parent, request, supervision, self.lane) as process:
                 try:
                     yield process
                 finally:

@@ -47,6 +47,9 @@ class Runtimes:
         if path := variants.get("PYTHONPATH"):
             entries = (str(self.config.working_folder / entry) for entry in path.split(os.pathsep))
             variants["PYTHONPATH"] = os.pathsep.join(entries)
+        if method.lanes > 1 and setting.kind == "accuracy":
+            # It has fewer cores than threads, and one that spun would hold up the others.
+            variants["OMP_WAIT_POLICY"] = "PASSIVE"
         return Runtime(
             self._find_python(setting.python or method.python),
             tuple(sorted(variants.items())),
@@ -57,6 +60,8 @@ class Runtimes:
 
     def launch(self, runtime: Runtime, toolchain_folder: Path) -> Launch:
         variants, steady = dict(runtime.variants), runtime.allocator == "steady"
+        if self.config.comparison and steady and "GLIBC_TUNABLES" not in self._base:
+            variants = _HUGE_PAGES | variants
         return Launch(
             runtime.python,
             case_environment(self._base, variants, runtime.threads, self._visibility, steady),
@@ -108,6 +113,10 @@ _STEADY_ALLOCATOR = {
     # Older releases refuse so large a threshold.
     "MALLOC_MMAP_MAX_": "0",
 }
+
+# Which small pages a process happens to get decides how its tensors collide in the caches, and that
+# is much of what makes two processes differ.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def case_environment(

@@ -2,7 +2,9 @@
 
 import math
 import os
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median, pstdev
@@ -76,18 +78,17 @@ class Setup:
                 found = process.commands.accelerators()
                 self.card = next((Card(one.uuid) for one in found if one.uuid), None)
 
-    def prepare(self) -> None:
+    def prepare(self, of_other_lanes: Sequence[Parents] = ()) -> None:
         """Raises UserError if this worker cannot do the work."""
         config, parents = self.config, self.parents
         self._warn_of_placement()
-        for name, zoo in config.zoos.items():
-            if not isinstance(zoo, Path):
-                zoo = zoo_transfer.unpack(zoo, parents.scratch.new_folder("zoo-"))
-            self.zoos[name] = zoo
+        self._unpack_zoos()
         runtimes = map(parents.runtimes.of, reversed(config.settings))
         for runtime in {runtime.python: runtime for runtime in runtimes}.values():
             # So that an interpreter without torch is refused before anything is stored.
             parents.warm(runtime)
+        for other in of_other_lanes:
+            other.warm(self.probed_runtime)
         for requested in dict.fromkeys(setting.device for setting in config.settings):
             self.devices[requested] = self._probe(requested)
         for backend, example in config.examples.items():
@@ -119,6 +120,12 @@ class Setup:
         """What its turn is locked by."""
         card = self.card.uuid if self.card else visibility.given_id(os.environ)
         return locks.core_resources(self.cores) + [locks.card_resource(card)] * self.placement.gpu
+
+    def with_parents(self, parents: Parents) -> "Setup":
+        """For another lane."""
+        other, parents.fork = copy(self), self.parents.fork
+        other.parents = parents
+        return other
 
     def toolchain_s(self, setting: Setting) -> float | None:
         return self._toolchain_s.get(self._key(setting))
@@ -157,6 +164,12 @@ class Setup:
     def _probing_process(self) -> AbstractContextManager[CaseProcess]:
         return self.parents.process(self.probed_runtime, Supervision(_PROBE_TIMEOUT_S))
 
+    def _unpack_zoos(self) -> None:
+        for name, zoo in self.config.zoos.items():
+            if not isinstance(zoo, Path):
+                zoo = zoo_transfer.unpack(zoo, self.parents.scratch.new_folder("zoo-"))
+            self.zoos[name] = zoo
+
     def _warn_of_placement(self) -> None:
         if self.placement.warning:
             self.outbox.notice(self.placement.warning)
@@ -168,6 +181,11 @@ class Setup:
             )
 
     def _refuse_more_threads_than_cores(self) -> None:
+        if (lanes := self.config.method.lanes) > len(self.cores):
+            raise UserError(
+                f"--lanes {lanes} was asked for, but the worker has {len(self.cores)} core(s), "
+                "and each lane needs its own"
+            )
         for arm in self.config.comparison.arms if self.config.comparison else ():
             if (threads := arm.method.get("threads", 0)) > len(self.cores):
                 raise UserError(

@@ -1,4 +1,4 @@
-"""A worker: owns one GPU or one set of cores, and runs cases on it one at a time."""
+"""A worker: owns one GPU or one set of cores, and times cases on it one at a time."""
 
 import math
 import os
@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
@@ -15,6 +16,7 @@ import psutil
 
 from benchfleet.scheduler.worker import cards, locks, visibility
 from benchfleet.scheduler.worker.attempt import Attempt
+from benchfleet.scheduler.worker.lane_setups import LaneSetups
 from benchfleet.scheduler.worker.messages import (
     Assignment,
     Outcome,
@@ -23,7 +25,7 @@ from benchfleet.scheduler.worker.messages import (
     Update,
     WorkerConfig,
 )
-from benchfleet.scheduler.worker.outbox import Outbox
+from benchfleet.scheduler.worker.outbox import OWN_WORK_S, Outbox
 from benchfleet.scheduler.worker.process.channel import CaseEnded, Crowded, InfrastructureFault
 from benchfleet.scheduler.worker.ranks.host import RankHost
 from benchfleet.scheduler.worker.ranks.links import LinkListener, RankLinks, connect
@@ -32,8 +34,6 @@ from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.plan import ranks_of
 
 _STOP_TIMEOUT_S = 10
-# For what it does between its waits for processes, such as unpacking a zoo.
-_OWN_WORK_S = 120
 
 
 class Worker:
@@ -42,6 +42,7 @@ class Worker:
         self._held = ExitStack()
         self._busy = threading.Lock()
         self._setup: Setup | None = None
+        self._lanes: LaneSetups | None = None
 
     def start(self, placement: Placement, config: WorkerConfig) -> Ready:
         """Pays the once-per-machine costs. Raises UserError if it cannot do the work here."""
@@ -57,7 +58,9 @@ class Worker:
             with self._turn(on_card=False) as setup:
                 setup.find_card()
             with self._turn() as setup:
-                setup.prepare()
+                if config.method.lanes > 1:
+                    self._lanes = LaneSetups(setup, self._turn)
+                setup.prepare(self._lanes.other_parents if self._lanes else ())
         except Crowded as cause:
             raise UserError(f"{placement.node}: {cause}") from None
         if not config.link_key:
@@ -73,11 +76,17 @@ class Worker:
 
     def run(self, assignment: Assignment, scenario: Callable[[Attempt], None]) -> Outcome:
         """The scenario fills the attempt's row, and raises CaseEnded for any status but `ok`."""
-        setup = self._setup
-        assert setup is not None
+        assert self._setup is not None
+        if self._lanes:
+            return self._lanes.run(assignment, partial(self._attempt, assignment, scenario))
+        return self._attempt(assignment, scenario, self._setup)
+
+    def _attempt(
+        self, assignment: Assignment, scenario: Callable[[Attempt], None], setup: Setup
+    ) -> Outcome:
         has_ranks = ranks_of(assignment.case, setup.config.comparison) is not None
         with ExitStack() as held:
-            if not has_ranks:
+            if not (has_ranks or self._lanes):
                 held.enter_context(self._turn())
             attempt = Attempt(setup, assignment)
             try:
@@ -95,15 +104,17 @@ class Worker:
                 return attempt.outcome("failed", f"its results are unusable: {error}")
             return attempt.outcome()
 
-    def next_update(self) -> Update:
-        return self._outbox.take()
+    def next_update(self, pause_s: float = 0) -> Update:
+        return self._outbox.take(pause_s)
 
     def stop(self) -> None:
         """Returns once every process and folder is gone, even if a case was running."""
         if self._setup:
-            self._setup.parents.abandon()
-            if self._busy.acquire(timeout=_STOP_TIMEOUT_S):
-                self._setup.parents.close()
+            every = [*(self._lanes.other_parents if self._lanes else ()), self._setup.parents]
+            for parents in every:
+                parents.abandon()
+            for parents in every if self._busy.acquire(timeout=_STOP_TIMEOUT_S) else ():
+                parents.close()
         self._held.close()
 
     @contextmanager
@@ -148,7 +159,7 @@ class Worker:
         assert setup is not None
         resources = setup.resources() if on_card else locks.core_resources(setup.cores)
         with self._locked(resources), self._busy:
-            self._outbox.expect(_OWN_WORK_S)
+            self._outbox.expect(OWN_WORK_S)
             try:
                 yield setup
             finally:

@@ -37,7 +37,10 @@ class BaselineRows:
         """If the fleet is mixed, an older row on the same device beats a newer one on another."""
         own = identity_of(actual)
         fits = [identity_of(one) == own or not mismatches(one, actual) for one in self.entries]
-        if all(fits) or not any(fits):
+        return self.only(fits) if any(fits) else self
+
+    def only(self, fits: list[bool]) -> "BaselineRows":
+        if all(fits):
             return self
         since = self.since_accepted and max(1, sum(fits[: self.since_accepted]))
         return BaselineRows([*compress(self.entries, fits)], [*compress(self.runs, fits)], since)

@@ -15,6 +15,7 @@ from benchfleet.scheduler.analysis.metrics import (
     ACCURACY,
     ALWAYS_JUDGED,
     METRICS,
+    STARTS,
     Metric,
     doubts_on,
     is_lasting,
@@ -62,6 +63,16 @@ class Judge:
         else:
             return None
         value = getattr(actual, column)
+        if column in STARTS:
+            # A lane compiles on its share of the cores.
+            alike = [(one.lanes or 1) == (actual.lanes or 1) for one in baseline.entries]
+            if not any(alike):
+                lanes = f"lanes was {latest.lanes or 1}, is {actual.lanes or 1}"
+                reason = f"the cold starts had unlike numbers of cores: {lanes}"
+                return Finding("incomparable", reason, column, getattr(latest, column), value)
+            baseline = baseline.only(alike)
+            if not getattr(latest := baseline.entries[0], column):
+                return None
         usable = [
             (index < (baseline.since_accepted or math.inf), entry)
             for index, entry in enumerate(baseline.entries)

@@ -25,7 +25,7 @@ from benchfleet.schemas.row import Row
 _COLUMNS = (
     *IDENTITY_COLUMNS,
     *("case_id", "model", "status", "reason", "suspect", "flaky", "verdict", "finished_at"),
-    *("machine_noise", "operator", "harness", "total_partitions"),
+    *("machine_noise", "lanes", "operator", "harness", "total_partitions"),
     *("calls_captured", "unique_graphs", "graph_breaks", "recompiles"),
     *("fallbacks", "cudagraph_skips"),
     *(column for metric in METRICS.values() for column in metric.columns),

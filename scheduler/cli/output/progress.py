@@ -70,9 +70,8 @@ class ProgressDisplay:
         if row.largest_batch_size:
             detail = f"best at {row.batch_size}, fits {row.largest_batch_size}"
         elif row.speedup:
-            detail = (
-                f"{row.speedup:.2f}x, {row.latency_ms:.4g} ms, cold start {row.cold_start_s:.3g} s"
-            )
+            detail = f"{row.speedup:.2f}x, {row.latency_ms:.4g} ms"
+            detail += f", cold start {row.cold_start_s:.3g} s" if row.cold_start_s else ""
         elif row.verdict and final:
             status, detail = row.verdict, row.verdict_reason or f"{(row.ratio or 1) - 1:+.1%}"
         elif row.total_s:

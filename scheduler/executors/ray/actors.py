@@ -27,6 +27,7 @@ from benchfleet.scheduler.worker import machine
 from benchfleet.scheduler.worker.messages import Assignment, Placement, Update, WorkerConfig
 from benchfleet.schemas.errors import Warn
 
+_FEW_WORKERS, _PAUSE_PER_WORKER_S, _LONGEST_PAUSE_S = 4, 0.2, 3.0
 _SURVEY_TIMEOUT_S = 120
 _CARD_PREFIX = "accelerator_type:"
 _NODE_LABEL = "ray.io/node-id"
@@ -106,8 +107,8 @@ class RayExecutor(Executor[Any]):
         actor = self.handles[worker] = self._class.options(
             num_cpus=needs["CPU"],
             num_gpus=needs["GPU"],
-            # One thread runs a case, one waits for updates, and one is free to stop them.
-            max_concurrency=3,
+            # A thread for each case, one that waits for updates, and one that is free to stop them.
+            max_concurrency=config.method.lanes + 2,
             scheduling_strategy=where,
             # Ray would run it at nice 15, and its cases with it.
             runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
@@ -122,10 +123,15 @@ class RayExecutor(Executor[Any]):
     def next_event(self, timeout_s: float) -> tuple[str, Event] | None:
         match heard := super().next_event(timeout_s):
             case worker, Update():
-                self._await(worker, self.handles[worker].next_update.remote())
+                self._await(worker, self.handles[worker].next_update.remote(self._pause_s))
             case worker, Placed():
                 self._placed.add(worker)
         return heard
+
+    @property
+    def _pause_s(self) -> float:
+        """Each update costs the driver a millisecond, so in a large fleet they come less often."""
+        return min(_LONGEST_PAUSE_S, _PAUSE_PER_WORKER_S * max(0, len(self.handles) - _FEW_WORKERS))
 
     def kill(self, worker: str) -> None:
         self._placed.discard(worker)

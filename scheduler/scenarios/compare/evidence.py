@@ -20,6 +20,7 @@ _COLUMNS: dict[ComparedMetric, str] = {
     "memory": "peak_memory_bytes",
     "ttft": "ttft_ms",
     "tpot": "tpot_ms",
+    "mean": "mean_latency_ms",
 }
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("regressed", "inconclusive", "improved", "pass")
 
@@ -56,7 +57,7 @@ class Evidence:
         self._measured.append((old, new))
         self._timed += arms[1].scenario.timed
         self._ratios["latency"].append(ratio)
-        for metric in ("cold_start", "memory"):
+        for metric in ("cold_start", "memory", "mean"):
             before, after = (getattr(row, _COLUMNS[metric]) for row in (old, new))
             if before and after:
                 self._ratios[metric].append(after / before)
@@ -81,11 +82,14 @@ class Evidence:
         return row
 
     def _open_metrics(self) -> list[ComparedMetric]:
-        return [m for m in self._rules.metrics if self._ratios[m] and m not in self._judgements]
+        # The mean is there to catch what the typical step misses.
+        judged = [*self._judgements, *["mean"] * self.time_changed]
+        return [m for m in self._rules.metrics if self._ratios[m] and m not in judged]
 
     def _look(self, last: bool) -> None:
         for metric in self._open_metrics():
-            if judgement := sequential.judge(self._ratios[metric], self._rules, self._cases, last):
+            ratios, is_mean = self._ratios[metric], metric == "mean"
+            if judgement := sequential.judge(ratios, self._rules, self._cases, last, is_mean):
                 self._judgements[metric] = judgement
 
     def _note_figures(self, metric: ComparedMetric, row: Row) -> None:
@@ -103,11 +107,14 @@ class Evidence:
         if not self._judgements:
             reason = f"this case has no {' or '.join(self._rules.metrics)} to judge"
             return "incomparable", reason
-        metric = min(
-            self._judgements, key=lambda m: _GRAVEST_FIRST.index(self._judgements[m].verdict)
-        )
+        judged = [metric for metric in self._rules.metrics if metric in self._judgements]
+        if self.time_changed:
+            judged = [
+                m for m in judged if m != "mean" or self._judgements[m].verdict == "regressed"
+            ]
+        metric = min(judged, key=lambda m: _GRAVEST_FIRST.index(self._judgements[m].verdict))
         verdict, ratio = self._judgements[metric].verdict, self._judgements[metric].estimate.ratio
-        name = metric.replace("_", " ")
+        name = "mean step" if metric == "mean" else metric.replace("_", " ")
         if verdict == "inconclusive":
             cause = (
                 "it is too noisy" if self.pairs >= sequential.MOST_PAIRS else "the budget was spent"

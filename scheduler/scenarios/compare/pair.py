@@ -8,7 +8,7 @@ from statistics import median
 
 from benchfleet.scheduler.child.protocol import Part
 from benchfleet.scheduler.scenarios.base import TimedScenario, scenario_for
-from benchfleet.scheduler.scenarios.compare.turns import MIN_ROUNDS, take_turns
+from benchfleet.scheduler.scenarios.compare.turns import MIN_ROUNDS, mean_of, take_turns
 from benchfleet.scheduler.scenarios.timing.rounds import MIN_ROUNDS_OVER_BUDGET
 from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.process.channel import CaseEnded
@@ -59,6 +59,7 @@ class ArmProcess:
         with self._turn():
             self.scenario.finish()
         self.attempt.row.latency_ms = median(self.samples_ms)
+        self.attempt.row.mean_latency_ms = mean_of(self.samples_ms)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchfleet.scheduler.scenarios.base import Scenario
 from benchfleet.scheduler.scenarios.compare import pair
 from benchfleet.scheduler.scenarios.compare.attribution import LOOKS, Attribution
+from benchfleet.scheduler.scenarios.compare.caches import ArmCaches
 from benchfleet.scheduler.scenarios.compare.evidence import Evidence
 from benchfleet.scheduler.scenarios.compare.pair import ArmEnded, ArmProcess
 from benchfleet.scheduler.scenarios.compare.profiling import profile_pair
@@ -36,10 +37,16 @@ class Compare(Scenario):
         self._evidence = Evidence(self._rules, config.planned_cases)
         # Why the arms do not take turns, if they do not.
         self._apart: str | None = None
+        self._folders = ExitStack()
+        self._caches = ArmCaches(
+            lambda: self._folders.enter_context(attempt.setup.parents.empty_folder()),
+            "cold_start" in self._rules.metrics,
+        )
 
     def run(self) -> None:
         try:
-            self._compare()
+            with self._folders:
+                self._compare()
         except Crowded:
             self.attempt.row.verdict = "inconclusive"
             raise
@@ -105,7 +112,10 @@ class Compare(Scenario):
             if attempt.supervision.elapsed_s + pair_s >= self._share.share_s:
                 return
             started = time.monotonic()
-            arms = [self._arm(side, self._evidence.pairs) for side in (BASELINE, CANDIDATE)]
+            arms = [
+                self._arm(side, self._evidence.pairs, self._caches.for_next(side))
+                for side in (BASELINE, CANDIDATE)
+            ]
             try:
                 self._run_pair(arms)
             except (ArmEnded, Crowded) as failure:
@@ -138,6 +148,7 @@ class Compare(Scenario):
                 self._keep_records(arms)
         self._refuse_unlike(*(arm.attempt.row for arm in arms))
         self._evidence.add(ratio, arms)
+        self._caches.note(arms)
 
     @contextmanager
     def _ready(self, arms: list[ArmProcess]) -> Iterator[None]:

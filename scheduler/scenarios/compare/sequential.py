@@ -15,12 +15,14 @@ from benchfleet.schemas.status import Verdict
 
 SCREENING_PAIRS = 3
 # After how many fresh pairs a suspect is looked at.
-CONFIRMING_PAIRS = (4, 6, 9, 13, 18, 25, 36, 50)
+CONFIRMING_PAIRS = (4, 6, 9, 13, 18, 25, 36, 50, 70)
 MOST_PAIRS = SCREENING_PAIRS + CONFIRMING_PAIRS[-1]
 # One more for a look that the budget forces.
 _LOOKS = len(CONFIRMING_PAIRS) + 1
 
 SMALLEST_CHANGE = 0.01
+# With fewer pairs, the scatter is too roughly known to say that more would show nothing.
+_PAIRS_TO_GIVE_UP = 18
 # Of passing a case that is slower by the whole tolerance: half at screening, half afterwards.
 _CHANCE_OF_A_MISS = 0.05
 # Processes fall into clusters, so a few pairs can agree by luck far better than they should.
@@ -58,9 +60,16 @@ def estimate(
 
 
 def judge(
-    ratios: Sequence[float], rules: ComparisonRules, cases: int, last: bool = False
+    ratios: Sequence[float],
+    rules: ComparisonRules,
+    cases: int,
+    last: bool = False,
+    only_alarms: bool = False,
 ) -> Judgement | None:
-    """None asks for another pair, which is never the answer if this is the `last`."""
+    """None asks for another pair, which is never the answer if this is the `last`.
+
+    A figure that `only_alarms` is too noisy to rule anything out: it passes unless it looks slow.
+    """
     alarm_tail = rules.false_alarm / (cases * len(rules.metrics) * _LOOKS * 2)
     fresh = ratios[SCREENING_PAIRS:]
     last = last or len(ratios) >= MOST_PAIRS
@@ -76,9 +85,12 @@ def judge(
             return Judgement(change, strict)
 
     bounds = estimate(judged, miss_tail)
+    if only_alarms and bounds.ratio < 1 + rules.tolerance:
+        return Judgement("pass", bounds)
     if bounds.high is not None and bounds.high < 1 + rules.tolerance:
-        # A smaller change is worth going on for only if the most pairs would show it.
-        promising = _change_shown(
+        # A smaller change is worth going on for only if the most pairs may show it.
+        looks_slower = bounds.ratio > 1 + max(SMALLEST_CHANGE, rules.tolerance / 3)
+        promising = (looks_slower and len(fresh) < _PAIRS_TO_GIVE_UP) or _change_shown(
             estimate(judged, alarm_tail, CONFIRMING_PAIRS[-1], _LEAST_SCATTER)
         )
         if last or not (promising or bounds.ratio < 1 - rules.tolerance):

@@ -8,7 +8,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 from benchfleet.scheduler.scenarios.timing.rounds import MIN_ROUNDS_OVER_BUDGET
 
@@ -18,6 +18,7 @@ MIN_ROUNDS = 20
 MAX_ROUNDS = 60
 # About the differences between processes, which no number of turns can average away.
 TARGET_ERROR = 0.005
+_UNCAPPED = 0.97
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class Turns:
 def level_of(samples: list[float]) -> float:
     """The lower quartile: a turn begins on the other's caches, and noise only ever adds time."""
     return sorted(samples)[(len(samples) - 1) // 4]
+
+
+def mean_of(samples: list[float]) -> float:
+    """It sees what slows only some steps. The very slowest are mostly the machine's doing."""
+    cap = sorted(samples)[math.ceil(_UNCAPPED * (len(samples) - 1))]
+    return fmean(min(sample, cap) for sample in samples)
 
 
 def take_turns(

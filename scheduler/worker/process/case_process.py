@@ -7,7 +7,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,8 @@ from typing import Any, NoReturn, Protocol, Self, cast, get_type_hints
 import psutil
 
 from benchfleet.scheduler.child.protocol import Commands, Exit, NewCase, RankProtocol
+from benchfleet.scheduler.worker.lanes import Lane
+from benchfleet.scheduler.worker.machine import pin
 from benchfleet.scheduler.worker.process.channel import (
     CaseEnded,
     Channel,
@@ -51,6 +53,14 @@ class Supervision:
     @property
     def elapsed_s(self) -> float:
         return time.monotonic() - self.started
+
+    @contextmanager
+    def alone_in(self, lane: Lane) -> Iterator[None]:
+        """The wait for that is not the case's time."""
+        asked_at = time.monotonic()
+        with lane.alone():
+            self.started += lane.stopped_s(asked_at, math.inf)
+            yield
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -106,7 +116,8 @@ class CaseProcess:
     Each of its `commands` raises CaseEnded or InfrastructureFault if no reply comes.
     """
 
-    def __init__(self, parent: WarmParent, request: NewCase, supervision: Supervision):
+    def __init__(self, parent: WarmParent, request: NewCase, supervision: Supervision, lane: Lane):
+        self._lane = lane
         self.parent, self.tmp = parent, Path(request.tmp)
         self._fork, self._supervision = request.fork, supervision
         self._ending: Exit | None = None
@@ -127,6 +138,7 @@ class CaseProcess:
             self.pid = pid = self._await_reply(int, sampling=False)
             self._groups.add(pid)
             offer_to_the_kernel(pid)
+            self._lane.add(self)
         except BaseException:
             self.close()
             raise
@@ -175,7 +187,14 @@ class CaseProcess:
             with suppress(ProcessLookupError):
                 os.killpg(group, number)
 
+    def move_to(self, cores: list[int]) -> None:
+        for process in self._processes():
+            with suppress(psutil.Error):
+                pin(process, cores)
+
     def close(self) -> None:
+        if self in self._lane.processes:
+            self._lane.processes.remove(self)
         if self._fork and self.parent.alive:
             self.parent.kill_others()
             self._await_ending(EXIT_TIMEOUT_S)
@@ -198,6 +217,18 @@ class CaseProcess:
         return self._await_reply(reply_type, sampling=always or command not in _TIMED_COMMANDS)
 
     def _await_reply(self, reply_type: Any, sampling: bool) -> Any:
+        with ExitStack() as alone:
+            self._await_message(sampling)
+            while (wish := self._channel.take_wish_to_be_alone()) is not None:
+                if wish:
+                    alone.enter_context(self._supervision.alone_in(self._lane))
+                else:
+                    alone.close()
+                self._channel.send(None)
+                self._await_message(sampling and not wish)
+        return self._channel.take(reply_type)
+
+    def _await_message(self, sampling: bool) -> None:
         supervision = self._supervision
         poller = select.poll()
         for source in (self._channel, self.parent.control, self._output):
@@ -212,7 +243,10 @@ class CaseProcess:
                 self._guard.check(self._processes)
                 due_at = min(supervision.memory.next_sample_at, self._guard.next_check_at)
                 wait_s = min(wait_s, due_at - time.monotonic())
-            ready = dict(poller.poll(min(max(wait_s, 0), 3600) * 1000))
+            began = time.monotonic()
+            with self._lane.stoppable():
+                ready = dict(poller.poll(min(max(wait_s, 0), 3600) * 1000))
+            supervision.started += self._lane.stopped_s(began, math.inf)
             if self._output in ready and not self.read_output():
                 poller.unregister(self._output)
             if self._channel.fileno() in ready:
@@ -221,7 +255,6 @@ class CaseProcess:
             ended = self._channel.closed or self.parent.control.fileno() in ready
             if ended and not self._channel.has_message:
                 self._raise_for_ending()
-        return self._channel.take(reply_type)
 
     def read_output(self) -> bool:
         try:

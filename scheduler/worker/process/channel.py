@@ -13,6 +13,7 @@ from benchfleet.scheduler.child.protocol import Failure
 from benchfleet.schemas.status import Status
 
 _LONGEST_MESSAGE = 64 << 20
+_WISHES = {json.dumps({"alone": wish}).encode(): wish for wish in (True, False)}
 
 
 class CaseEnded(Exception):
@@ -80,6 +81,13 @@ class Channel:
     @property
     def has_message(self) -> bool:
         return b"\n" in self._received
+
+    def take_wish_to_be_alone(self) -> bool | None:
+        """None, and nothing is taken, if the next message is a reply."""
+        line, _, rest = self._received.partition(b"\n")
+        if (wish := _WISHES.get(bytes(line[:20]))) is not None:
+            self._received = rest
+        return wish
 
     def take(self, reply_type: Any) -> Any:
         """Raises CaseEnded for a failure, or for a reply of another type."""

@@ -83,3 +83,13 @@ assert not touched, touched[0]
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_kept_caches_are_used_and_give_no_cold_start(inductor_worker, tmp_path):
+    inductor_worker.zoo.add("kept")
+    method = {"keep_caches": str(tmp_path / "caches")}
+    first, second = (inductor_worker.run("kept", method=method) for _ in range(2))
+    assert (first.cache_hits, second.cache_hits, second.code_hash) == (0, 1, first.code_hash)
+    for row in (first, second):
+        assert row.speedup
+        assert (row.cold_start_s, row.compile_s, row.compile_phases_s, row.fallbacks) == (None,) * 4

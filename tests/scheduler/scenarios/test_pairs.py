@@ -9,7 +9,7 @@ from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.scheduler.scenarios.compare import pair
 from benchfleet.scheduler.worker.messages import TimeShare
 from benchfleet.schemas.comparison import Arm, Comparison, ComparisonRules
-from tests.scheduler.scenarios.test_generation import TIMED
+from tests.scheduler.scenarios.test_generation import ON_A_FAKE_CLOCK, TIMED
 from tests.support.nvml import watch_as_a_card
 from tests.support.workers import started_worker
 
@@ -212,3 +212,15 @@ def test_a_generation_is_judged_by_its_first_token_on_its_own(worker):
     assert (row.verdict, row.verdict_reason) == ("regressed", "ttft +14.3%"), row.reason
     assert (row.baseline_ttft_ms, row.ttft_ms, row.tpot_ratio) == (7, 8, 1)
     assert row.ratio == pytest.approx(126 / 125)
+
+
+def test_a_slowdown_of_every_tenth_step_is_caught_by_the_mean(worker):
+    step = (
+        f"calls.append(1); now[0] += (3 if len(calls) % 10 == 0 and {IN_CANDIDATE} else 1) * 10**6"
+    )
+    comparison = Comparison(**ARMS)
+    row = worker.measure(
+        step, top=ON_A_FAKE_CLOCK + "calls = []", config={"comparison": comparison}
+    )
+    assert (row.ratio, row.mean_ratio) == (1, pytest.approx(1.2)), row.reason
+    assert (row.verdict, row.verdict_reason) == ("regressed", "mean step +20.0%")

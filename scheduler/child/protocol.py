@@ -375,7 +375,7 @@ class Commands(Protocol):
 
 @dataclass(frozen=True)
 class Rendezvous:
-    """How one rank finds the others. `address` and `port` are where rank 0 listens."""
+    """How one rank finds the others: in `file` on one machine, and else where rank 0 listens."""
 
     rank: int
     world_size: int
@@ -383,7 +383,8 @@ class Rendezvous:
     local_world_size: int
     device: DeviceType
     address: str
-    port: int
+    port: int | None
+    file: str | None
     # They name its own network interface, and the case's cards on its node.
     variables: dict[str, str]
 

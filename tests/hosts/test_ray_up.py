@@ -132,7 +132,8 @@ def test_a_cut_link_costs_no_row(cluster):
 def test_one_case_spans_two_hosts_and_a_cut_link_ends_it_on_both(cluster):
     listening = """
     import psutil
-    print(*(f"listens on {one.laddr.ip}" for one in psutil.Process().net_connections() if not one.raddr))
+    sockets = psutil.Process().net_connections()
+    print(*(f"listens on {one.laddr.ip}" for one in sockets if not one.raddr))
     """
     for worker in WORKERS:
         cluster.network.plug(worker, True)

@@ -31,7 +31,7 @@ def bound_socket(address: str) -> socket.socket:
 
 
 class World:
-    """`listener` is rank 0's."""
+    """`listener` is rank 0's, across machines."""
 
     def __init__(self, rendezvous: Rendezvous, listener: socket.socket | None) -> None:
         self.rank, self.size = rendezvous.rank, rendezvous.world_size
@@ -43,14 +43,8 @@ class World:
         if not (dist.is_available() and dist.is_backend_available(device.collectives)):
             raise CaseFailure(f"torch {torch.__version__} was built without {device.collectives}")
         device.select(rendezvous.local_rank)
-        store = dist.TCPStore(  # type: ignore[attr-defined]
-            rendezvous.address,
-            rendezvous.port,
-            self.size,
-            is_master=listener is not None,
-            timeout=_CONNECT_WITHIN,
-            master_listen_fd=listener.detach() if listener else None,
-        )
+        store = _open_store(rendezvous, listener)
+        store.set_timeout(_NEVER)
         dist.init_process_group(
             device.collectives, store=store, rank=self.rank, world_size=self.size, timeout=_NEVER
         )
@@ -94,6 +88,21 @@ class World:
         )
 
 
+def _open_store(rendezvous: Rendezvous, listener: socket.socket | None) -> Any:
+    stores: Any = dist
+    # Better where it will do: the other asks a name server about its address, even on loopback.
+    if rendezvous.file:
+        return stores.FileStore(rendezvous.file, rendezvous.world_size)
+    return stores.TCPStore(
+        rendezvous.address,
+        rendezvous.port,
+        rendezvous.world_size,
+        is_master=listener is not None,
+        timeout=_CONNECT_WITHIN,
+        master_listen_fd=listener.detach() if listener else None,
+    )
+
+
 def _line(frame: traceback.FrameSummary) -> str:
     return f"{Path(frame.filename).name}:{frame.lineno} in {frame.name}"
 
@@ -105,4 +114,4 @@ def _already_joined(*_: Any, **__: Any) -> None:
 def _as_torchrun_sets(rendezvous: Rendezvous) -> dict[str, str]:
     names = ("rank", "world_size", "local_rank", "local_world_size")
     found = {name.upper(): str(getattr(rendezvous, name)) for name in names}
-    return found | {"MASTER_ADDR": rendezvous.address, "MASTER_PORT": str(rendezvous.port)}
+    return found | {"MASTER_ADDR": rendezvous.address, "MASTER_PORT": str(rendezvous.port or 0)}

@@ -98,6 +98,9 @@ class RankHost:
             next(cards, None),
         )
 
+    def sees(self, folder: Path) -> bool:
+        return os.access(folder, os.W_OK)
+
     def take_turn(self, resources: list[str]) -> None:
         self._held.enter_context(self._turn(resources))
 

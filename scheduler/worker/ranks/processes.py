@@ -57,7 +57,12 @@ class RankProcesses:
 
     def join(self, device: DeviceType) -> None:
         places = self._links.places
-        port = self.commands.listen(places[0].address)
+        # Containers on one machine may each have a disk of their own.
+        one_disk = len({place.machine for place in places}) == 1 and all(
+            self._links.ask_each(self._ranks, "sees", self.tmp)
+        )
+        port = None if one_disk else self.commands.listen(places[0].address)
+        file = str(self.tmp / "rendezvous") if one_disk else None
 
         def request(rank: int) -> int:
             place = places[rank]
@@ -70,7 +75,7 @@ class RankProcesses:
                 cards = (card[1] for k in local if (card := places[k].card))
                 variables[place.card[0]] = ",".join(cards)
             sizes = rank, len(places), local.index(rank), len(local)
-            rendezvous = Rendezvous(*sizes, device, places[0].address, port, variables)
+            rendezvous = Rendezvous(*sizes, device, places[0].address, port, file, variables)
             return self._send(rank, "join", {"rendezvous": rendezvous})
 
         self._await({rank: request(rank) for rank in self._ranks})

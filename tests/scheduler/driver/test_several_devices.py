@@ -19,7 +19,8 @@ from tests.support.zoos import RANKS
 GROUPS = """
 import json, ray
 ray.init(log_to_driver=False)
-print(json.dumps([[one["state"], len(one["bundles"])] for one in ray.util.placement_group_table().values()]))
+groups = ray.util.placement_group_table().values()
+print(json.dumps([[one["state"], len(one["bundles"])] for one in groups]))
 """
 
 

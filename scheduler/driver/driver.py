@@ -84,25 +84,21 @@ class Driver:
             record = self._record_for(options.workers or len(places) or 1)
             if interrupted() or not record.to_run:
                 return
-            may_grow = search.ask_for_ranks(demand, expected, len(places))
-            most = demand.workers or (math.inf if may_grow else len(places))
-            why = search.describe_room(demand)
-            too_wide = [case for case in record.to_run if record.plan.devices_for(case) > most]
-            if len(too_wide) == len(record.to_run):
+            room = search.room_for_ranks(demand, expected, places)
+            if not (useful := self._useful_workers(room.devices)):
                 record.open()
                 self._announce(record)
-                for case in too_wide:
-                    record.pass_over(case, "skipped", why)
+                for case in record.to_run:
+                    record.pass_over(case, "skipped", room.why)
                 return
-            useful = self._useful_workers(most)
             progress.say(f"preparing {min(len(places), useful)} worker(s)")
             pool = WorkerPool(executor, demand, wait_s, progress.warn, interrupted)
             config = replace(self._worker_config(record, executor), terminal=terminal)
-            ready = pool.start(places, config, useful, may_grow)
+            ready = pool.start(places, config, useful, room.may_grow)
             executor.before_timing()
             record.open()
             self._announce(record)
-            loop = EventLoop(pool, record, options.policy, self._budget, progress, why)
+            loop = EventLoop(pool, record, options.policy, self._budget, progress, room)
             loop.run(ready, interrupted)
 
     def _open_executor(self, demand: Demand, held: ExitStack) -> Executor[Any]:

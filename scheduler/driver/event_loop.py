@@ -6,6 +6,7 @@ from typing import Protocol
 
 from benchfleet.scheduler.driver.dispatcher import Dispatcher, Policy, Result
 from benchfleet.scheduler.driver.heartbeats import Heartbeats
+from benchfleet.scheduler.driver.node_search import Room
 from benchfleet.scheduler.driver.pool import WorkerPool
 from benchfleet.scheduler.driver.record import INTERRUPTED, RunRecord
 from benchfleet.scheduler.driver.wide_cases import Task
@@ -54,8 +55,6 @@ class Budget:
 
 
 class EventLoop:
-    """`room` says why a case cannot have more devices than the pool has places."""
-
     def __init__(
         self,
         pool: WorkerPool,
@@ -63,7 +62,7 @@ class EventLoop:
         policy: Policy,
         budget: Budget,
         progress: Progress,
-        room: str,
+        room: Room,
     ) -> None:
         self._room = room
         self._pool, self._record, self._budget, self._progress = pool, record, budget, progress
@@ -109,11 +108,10 @@ class EventLoop:
     def _pass_over_the_too_wide(self) -> None:
         pool, like = self._pool, next(iter(self._ready.values()), None)
         for task in self._dispatcher.give_up_wider_than(pool.most_workers):
-            if task.devices > pool.places_found:
-                row = self._record.pass_over(task.case, "skipped", self._room, like)
+            if task.devices > self._room.devices:
+                row = self._record.pass_over(task.case, "skipped", self._room.why, like)
             else:
-                why = f"only {pool.most_workers} worker(s) are left: {pool.last_trouble}"
-                row = self._record.pass_over(task.case, "not_run", why, like)
+                row = self._record.pass_over(task.case, "not_run", pool.describe_shortage(), like)
             self._heartbeats.finished(None, row, final=True)
             self._progress.finished(row, True)
 

@@ -1,8 +1,9 @@
 """Waits for the nodes that a run begins on. They decide its device and its number of threads."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from benchfleet.scheduler.executors.base import Executor, Expected
@@ -11,6 +12,15 @@ from benchfleet.schemas.errors import UserError, Warn
 
 _LOOK_EVERY_S = 0.5
 _NODES_DESCRIBED = 8
+
+
+@dataclass(frozen=True)
+class Room:
+    """The most devices that one case can ever have in this run, and why."""
+
+    devices: float
+    why: str
+    may_grow: bool
 
 
 class NodeSearch:
@@ -33,24 +43,26 @@ class NodeSearch:
             self._warn("no GPU has joined, so this run times CPUs; --device cuda waits for one")
         return places
 
-    def ask_for_ranks(self, demand: Demand, expected: Expected | None, places: int) -> bool:
-        """Asks for the devices that the widest case lacks. Returns whether nodes may yet join."""
-        if not self._wait_s or (expected and len(self._nodes) >= expected.most_nodes):
-            return False
-        if not demand.workers and (widest := max(demand.world_sizes, default=0)) > places:
+    def room_for_ranks(
+        self, demand: Demand, expected: Expected | None, places: list[Place]
+    ) -> Room:
+        """If nodes may yet join, it asks for the devices that the widest case lacks."""
+        may_grow = bool(self._wait_s) and not (expected and len(self._nodes) >= expected.most_nodes)
+        if demand.workers:
+            return Room(demand.workers, f"--workers is {demand.workers}", may_grow)
+        (_, first), widest = places[0], max(demand.world_sizes, default=0)
+        if not may_grow:
+            each = demand.threads and not first.gpu
+            why = self._existing() + (f", and each takes {demand.threads} core(s)" if each else "")
+            return Room(len(places), why, may_grow)
+        if widest > len(places):
             self._warn(
-                f"a case needs {widest} devices, and there are {places}; "
+                f"a case needs {widest} devices, and there are {len(places)}; "
                 f"it waits up to {self._wait_s:g} s for more nodes"
             )
-            self._executor.request(replace(demand, gpu=self._on_gpus(demand), workers=widest))
-        return True
-
-    def describe_room(self, demand: Demand) -> str:
-        """Why a case cannot have more devices."""
-        if demand.workers:
-            return f"--workers is {demand.workers}"
-        each = f", and each takes {demand.threads} core(s)" if demand.threads else ""
-        return self._existing() + ("" if self._on_gpus(demand) else each)
+            wanted = replace(demand, gpu=first.gpu, workers=widest, threads=first.threads)
+            self._executor.request(wanted)
+        return Room(math.inf, "", may_grow)
 
     def _wait_until_device_is_known(self, demand: Demand, expected: Expected) -> None:
         """Else the head, which is up first, would have its CPU timed in place of the cards."""

@@ -66,6 +66,7 @@ class WorkerPool:
         self.last_trouble = "no worker started"
         # Those of the widest case, until they have their devices.
         self._reserving: set[str] = set()
+        self._may_grow, self._has_retired, self._changed_at = False, False, 0.0
 
     def start(
         self, places: list[Place], config: WorkerConfig, useful: int, may_grow: bool = False
@@ -74,7 +75,7 @@ class WorkerPool:
 
         Holding back until they are lets a bad request be refused before anything is stored.
         """
-        self._config, (_, first), self.places_found = config, places[0], len(places)
+        self._config, (_, first) = config, places[0]
         self._limit = min(useful, self._demand.workers or useful)
         self._demand = replace(self._demand, gpu=first.gpu, threads=first.threads)
         self._may_grow, self._changed_at = may_grow, time.monotonic()
@@ -103,9 +104,16 @@ class WorkerPool:
     @property
     def most_workers(self) -> int:
         """That it has, or may yet have, at one time."""
-        if self._may_grow and time.monotonic() - self._changed_at < self._wait_s:
+        # A node that was lost may be replaced.
+        may_grow = self._may_grow or self._has_retired
+        if may_grow and time.monotonic() - self._changed_at < self._wait_s:
             return self._limit
         return min(self._limit, len(self._members) + len(self._spare))
+
+    def describe_shortage(self) -> str:
+        if self._has_retired:
+            return f"only {self.most_workers} worker(s) are left: {self.last_trouble}"
+        return f"there were only {self.most_workers}, after waiting {self._wait_s:g} s"
 
     def run(self, worker: str, assignment: Assignment) -> None:
         self._executor.run(worker, assignment)
@@ -145,7 +153,7 @@ class WorkerPool:
             self._executor.release(worker)
             del self._members[worker]
             self._reserving.discard(worker)
-            self._may_grow, self._changed_at = True, time.monotonic()
+            self._has_retired, self._changed_at = True, time.monotonic()
             self._last_had_workers_at, self.last_trouble = time.monotonic(), cause
             self._fill_places()
             if self._members or self._device_name:
@@ -206,8 +214,9 @@ class WorkerPool:
         if (wanted := self._limit - len(self._members)) and (nodes := self._executor.new_nodes()):
             try:
                 demand = replace(self._demand, workers=self._demand.workers and wanted)
-                self._spare += (places := place_workers(nodes, demand))
-                self.places_found += len(places)
+                # A node that is too small for a case may still hold some of its ranks.
+                sizes = frozenset(range(2, max(demand.world_sizes, default=0) + 1))
+                self._spare += place_workers(nodes, replace(demand, world_sizes=sizes))
             except UserError as refusal:
                 self._warn(f"new nodes are left out: {refusal}")
             self._fill_places()

@@ -158,6 +158,13 @@ class Row(Schema):
     largest_batch_size: Whole | None = None
     batch_size_trials: str | None = None
 
+    # Several devices
+    rank_nodes: list[str] | None = None
+    rank_latency_ms: list[float] | None = None
+    collective_ms: float | None = None
+    lagging_rank: Whole | None = None
+    scaling_efficiency: float | None = None
+
     # Whole jobs
     epochs: Whole | None = None
     epoch_s: list[float] | None = None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from ...schemas.evidence import Environment, GeneratedGraph, Pass, Source
-from ...schemas.setting import DeviceType, Setting
+from ...schemas.setting import DeviceType, Mode, Setting
 
 Side = Literal["eager", "backend"]
 Arithmetic = Literal["float32", "tf32", "float16", "bfloat16"]
@@ -17,11 +17,13 @@ SIDES: tuple[Side, ...] = ("eager", "backend")
 # The fields of a spec that a hook gets by naming them.
 OFFERED_TO_HOOKS = (
     *("scale", "input_set", "params", "pretrained", "detections"),
-    *("batch_size", "mode", "device", "data_dir", "prompt_tokens", "new_tokens"),
+    *("batch_size", "mode", "kind", "device", "data_dir", "prompt_tokens", "new_tokens"),
 )
 TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1e-2}
 # With no reference, both sides' rounding must fit within the tolerance alone.
 WITHOUT_REFERENCE = 5
+# In a rank's temporary folder: a named pipe that gives its `RankPosition`, even during a command.
+POSITION_PIPE = "position"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class WarmUp:
 
     dynamo: bool
     inductor: bool
+    ranks: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class NewCase:
     fork: bool
     tmp: str
     cache: str
+    is_rank: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,10 @@ class Spec(Setting):
     eval_nograd: bool = True
     cudnn_benchmark: bool = False
     cudnn_deterministic: bool = False
+    # Of the model's adjustments
+    mask_iou: float | None = None
+    noisy_small_tensors: bool = False
+    may_run_eager: bool = False
 
     @property
     def training(self) -> bool:
@@ -183,6 +191,7 @@ class Graphs:
     fallbacks: int | None
     recompile_reasons: list[str]
     fallback_operators: list[str] | None
+    suspect: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -230,6 +239,8 @@ class Block:
     loss: float | None = None
     # Of a generation: how much of each sample had passed at its first token.
     first_token_ms: list[float] = field(default_factory=list)
+    # On several devices, each rank's. `samples_ms` then has the slowest of each step.
+    rank_samples_ms: list[list[float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -298,6 +309,9 @@ class Commands(Protocol):
 
     def import_model(self, code: Code) -> Declared: ...
 
+    def batch_size_rules(self, mode: Mode, device: DeviceType) -> dict[str, Any]:
+        """Those of a TorchBench model, whose constructor may change what its class declares."""
+
     def fixed_batch_size(self, file: str | None, index: int) -> int:
         """That of the inputs in a file, or else of those that the model's code fixes."""
 
@@ -357,3 +371,54 @@ class Commands(Protocol):
     def check_jit_optimizations(self) -> str | None: ...
 
     def trace(self, path: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    """How one rank finds the others. `address` and `port` are where rank 0 listens."""
+
+    rank: int
+    world_size: int
+    local_rank: int
+    local_world_size: int
+    device: DeviceType
+    address: str
+    port: int
+    # They name its own network interface, and the case's cards on its node.
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class WatchedRank:
+    """Some steps of one rank, under the profiler."""
+
+    step_ms: list[float]
+    # Of each step, the time in collectives that no computing hid.
+    collective_ms: list[float]
+    collectives: list[str]
+    # The same for two ranks only if they work on one batch together.
+    batch_id: str
+
+
+@dataclass(frozen=True)
+class RankPosition:
+    """Where a rank is, for telling the one that hangs from those that wait for it."""
+
+    collectives_begun: int
+    at_barrier: bool
+    # The innermost line that is neither torch's nor ours, if there is one.
+    model_line: str | None
+    innermost_line: str
+    stack: str
+
+
+class RankProtocol(Commands, Protocol):
+    """What a case process does besides, if it is a rank. All ranks get each command together."""
+
+    def listen(self, address: str) -> int:
+        """For rank 0 alone. It takes a free port there for the rendezvous, and returns it."""
+
+    def join(self, rendezvous: Rendezvous) -> None: ...
+
+    def watch(self, steps: int) -> list[WatchedRank]:
+        """Its own, to which the worker adds those of the others."""

@@ -9,15 +9,36 @@ from typing import Any
 
 import jinja2
 
-from benchfleet.model_zoo.folders import files_in
+from benchfleet.model_zoo.folders import files_in, package_around
 from benchfleet.scheduler.analysis.repro.case import NOT_DYNAMO, RedoneCase
 from benchfleet.scheduler.child import protocol
+from benchfleet.schemas.row import Row
+from benchfleet.schemas.setting import option_value
 from benchfleet.schemas.text import printable
 
 # A script imports those of these that it uses.
 _MODULES = (
-    *("collections.abc", "copy", "faulthandler", "importlib.util", "inspect", "json", "math"),
-    *("os", "random", "resource", "statistics", "sys", "tempfile", "threading", "time"),
+    *(
+        "collections.abc",
+        "copy",
+        "faulthandler",
+        "fnmatch",
+        "importlib.util",
+        "inspect",
+        "json",
+        "math",
+    ),
+    *(
+        "os",
+        "random",
+        "resource",
+        "statistics",
+        "subprocess",
+        "sys",
+        "tempfile",
+        "threading",
+        "time",
+    ),
     *("unittest.mock", "zipfile"),
 )
 _WIDTH = 100
@@ -35,6 +56,7 @@ def script_for(case: RedoneCase) -> str:
         undefined=jinja2.StrictUndefined,
     )
     templates.filters |= {"literal": _literal, "assigned": _assigned, "comment": printable}
+    templates.filters["option"] = option_value
     template, values = templates.get_template("script.jinja"), _values(case)
     body = template.render(values, imports=[], notes=[])
     used = (name for name in _MODULES if re.search(rf"(?<![\w.]){name.split('.')[0]}\.\w", body))
@@ -56,12 +78,15 @@ def _values(case: RedoneCase) -> dict[str, Any]:
     return vars(case) | {
         "reason": reason,
         "offered": {name: getattr(spec, name) for name in protocol.OFFERED_TO_HOOKS},
+        "package": _package(case),
         "uses_dynamo": spec.backend not in NOT_DYNAMO,
         "repeatable": spec.deterministic or spec.kind == "accuracy",
         "compiles_itself": spec.workload != "job" and _compiles_itself(case),
         "input_form": spec.input_file and _input_form(case.folder / spec.input_file),
         "checks": spec.kind == "accuracy" or row.status == "accuracy_failed",
-        "in_float64": row.accuracy_reference == "float64",
+        "in_float64": _in_float64(row),
+        "own_batches": spec.parallel in ("ddp", "fsdp"),
+        "without_dropout": any("dropout, which" in doubt for doubt in row.suspect or ()),
         "tolerance": f"{_tolerance(case):g}",
         "calls": 1 if spec.kind != "accuracy" else 3 + varies,
         "varies": varies,
@@ -74,13 +99,28 @@ def _values(case: RedoneCase) -> dict[str, Any]:
     }
 
 
+def _package(case: RedoneCase) -> tuple[str, str] | None:
+    """For a `path:` file that is part of one: the folder that it is imported from, and its name."""
+    top = package_around(case.folder) if case.model.loader == "module_class" else None
+    if top is None:
+        return None
+    parts = (
+        (case.folder / case.model.metadata.builder).with_suffix("").relative_to(top.parent).parts
+    )
+    return str(top.parent), ".".join(parts).removesuffix(".__init__")
+
+
 def _tolerance(case: RedoneCase) -> float:
     row, spec = case.row, case.spec
-    own = case.model.metadata.tolerance_for(spec.precision) if spec.kind == "accuracy" else None
+    own = case.tolerance if spec.kind == "accuracy" else None
     tolerance = own or protocol.TOLERANCES[spec.amp_dtype or spec.precision]
     if (row.reason or "").startswith("two eager runs differ"):
         return tolerance / 10
-    return tolerance * (1 if row.accuracy_reference == "float64" else protocol.WITHOUT_REFERENCE)
+    return tolerance * (1 if _in_float64(row) else protocol.WITHOUT_REFERENCE)
+
+
+def _in_float64(row: Row) -> bool:
+    return (row.accuracy_reference or "").startswith("float64")
 
 
 def _compiles_itself(case: RedoneCase) -> bool:
@@ -110,6 +150,11 @@ def _notes(case: RedoneCase) -> list[str]:
         f"On: {software}{row.device_name}",
         f"Result: {row.status}" + (outcome and f": {outcome}"),
     ]
+    if row.parallel:
+        notes.append(
+            f"Ranks: {row.world_size}, by {row.parallel}. Under plain python it starts them here, "
+            f"as `torchrun --nproc-per-node {row.world_size}` does"
+        )
     if row.verdict:
         baseline = (
             f", which took {row.baseline_latency_ms:.4g} ms" if row.baseline_latency_ms else ""

@@ -31,13 +31,13 @@ class Checkout:
         self._write("torchbenchmark/util/model.py", BASE)
         self._write("utils/widths.py", "WIDTH = 4")
 
-    def add(self, name, body="pass", metadata=None):
+    def add(self, name, body="pass", metadata=None, among="models"):
         source = "from ...util.model import BenchmarkModel\n\nclass Model(BenchmarkModel):\n"
         self._write(
-            f"torchbenchmark/models/{name}/__init__.py", source + indent(dedent(body), "    ")
+            f"torchbenchmark/{among}/{name}/__init__.py", source + indent(dedent(body), "    ")
         )
         if metadata:
-            self._write(f"torchbenchmark/models/{name}/metadata.yaml", metadata)
+            self._write(f"torchbenchmark/{among}/{name}/metadata.yaml", metadata)
 
     def configure(self, text):
         self._write("userbenchmark/dynamo/dynamobench/torchbench.yaml", dedent(text))

@@ -4,6 +4,7 @@ They are given labels in inference too, and so compute their loss, as they do up
 """
 
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -16,7 +17,9 @@ _NO_DROPOUT = 1e-30
 
 
 def _configured(scale: str, params: dict[str, Any]) -> tuple[Any, Any]:
-    architecture = getattr(transformers, params.get("class", params["model"]))
+    # As some are imported, they would look on the hub for attention kernels.
+    with patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):
+        architecture = getattr(transformers, params.get("class", params["model"]))
     settings = params.get("full", {})
     if scale == "tiny":
         return architecture, shrunk(architecture.config_class, settings, params.get("tiny", {}))

@@ -1,6 +1,6 @@
 """The same models, batch sizes and cores through upstream's harness and through ours, in turn.
 
-    python -m benchmarks.beside_upstream CHECKOUT [--rounds 3] [--batch-size N]
+    python -m benchmarks.beside_upstream CHECKOUT [--rounds 3] [--batch-size N] [--lanes N]
 
 Upstream gets an empty compile cache for each model. It keeps its precompiled headers from one
 model to the next, as we do, but not from one round to the next.
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, geometric_mean, median, stdev
 
@@ -69,6 +70,8 @@ def ours(checkout: Path, flags: list[str], folder: Path) -> Round:
     selection = ["--zoo", checkout / "torchbenchmark/models", "--models", ",".join(MODELS)]
     seconds = benchfleet("run", *flags, *selection, "--no-skip", "--results", folder)
     rows = rows_of(folder)
+    if failed := [row.model for row in rows if row.status != "ok"]:
+        raise SystemExit(f"these did not run: {failed}")
     if warm := [row.model for row in rows if row.cold_cache_hits]:
         raise SystemExit(f"these cold starts found a cache: {warm}")
     timed_s = sum(sum(row.samples_ms + row.eager_samples_ms) for row in rows) / 1000
@@ -82,7 +85,7 @@ def ours(checkout: Path, flags: list[str], folder: Path) -> Round:
     )
 
 
-def report(rounds: dict[str, list[Round]]) -> None:
+def report_speedups(rounds: dict[str, list[Round]]) -> None:
     spreads: dict[str, list[float]] = {name: [] for name in rounds}
     for model in MODELS:
         speedups = {name: [one.speedups[model] for one in its] for name, its in rounds.items()}
@@ -95,31 +98,51 @@ def report(rounds: dict[str, list[Round]]) -> None:
         agree = difference <= stdtrit(2 * count - 2, 0.975) * error
         cells = (f"{n} {geometric_mean(speedups[n]):.2f}x ±{spreads[n][-1]:.1%}" for n in rounds)
         print(model, *cells, "agree" if agree else "differ", sep=", ")
+    for name in rounds:
+        rms = math.sqrt(fmean(spread**2 for spread in spreads[name]))
+        print(f"{name}: run-to-run spread of speedups {rms:.1%} rms")
+
+
+def report_times(rounds: dict[str, list[Round]]) -> None:
     walls = {name: median(one.wall_s for one in its) for name, its in rounds.items()}
     for name, its in rounds.items():
-        rms = math.sqrt(fmean(spread**2 for spread in spreads[name]))
+        compile_s, share = median(one.compile_s for one in its), walls[name] / walls["upstream"]
         print(
-            f"{name}: {walls[name]:.0f} s, of which {median(one.compile_s for one in its):.0f} s "
-            f"compiling; run-to-run spread of speedups {rms:.1%} rms"
+            f"{name}: {walls[name]:.0f} s, {share:.2f} of upstream's; {compile_s:.0f} s compiling"
         )
-    print(f"ours / upstream: {walls['ours'] / walls['upstream']:.2f}")
+    pairs = {
+        "with lanes, over without": zip(rounds.get("with lanes", ()), rounds["ours"], strict=False),
+        "one plain run over the next": pairwise(rounds["ours"]),
+    }
+    for name, runs in pairs.items():
+        if logs := [
+            math.log(a.latencies_ms[m] / b.latencies_ms[m]) for a, b in runs for m in MODELS
+        ]:
+            rms = math.sqrt(fmean(value**2 for value in logs))
+            print(f"latency {name}: {math.exp(fmean(logs)):.3f}, {rms:.1%} rms")
 
 
 @click.command(help=__doc__)
 @click.argument("checkout", type=click.Path(exists=True, resolve_path=True, path_type=Path))
-@click.option("--rounds", type=click.IntRange(min=2), default=3)
+@click.option("--rounds", type=click.IntRange(min=1), default=3)
+@click.option("--lanes", type=click.IntRange(min=2), help="Run ours with these as well.")
 @click.option("--batch-size", type=click.IntRange(min=1), help="[default: each model's own]")
-def main(checkout: Path, rounds: int, batch_size: int | None) -> None:
+def main(checkout: Path, rounds: int, lanes: int | None, batch_size: int | None) -> None:
     flags = FLAGS + ["--batch-size", str(batch_size)] * bool(batch_size)
-    measured: dict[str, list[Round]] = {"upstream": [], "ours": []}
+    turns = {"ours": (ours, flags), "upstream": (upstream, flags)}
+    if lanes:
+        turns = {"with lanes": (ours, [*flags, "--lanes", str(lanes)])} | turns
+    measured: dict[str, list[Round]] = {name: [] for name in turns}
     for _ in range(rounds):
-        for harness in (ours, upstream):
+        for name, (harness, given) in turns.items():
             with tempfile.TemporaryDirectory() as folder:
-                measured[harness.__name__].append(result := harness(checkout, flags, Path(folder)))
-            print(harness.__name__, result, flush=True)
+                measured[name].append(result := harness(checkout, given, Path(folder)))
+            print(name, result, flush=True)
         if result.batch_sizes != measured["ours"][-1].batch_sizes:
             raise SystemExit("the two harnesses chose different batch sizes: give --batch-size")
-    report(measured)
+    if rounds > 1:
+        report_speedups({name: measured[name] for name in ("upstream", "ours")})
+    report_times(measured)
 
 
 if __name__ == "__main__":

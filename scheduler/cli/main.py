@@ -68,3 +68,7 @@ def main(context: click.Context) -> None:
     """A distributed, partitioned benchmark scheduler for PyTorch models."""
     if context.invoked_subcommand in _SHORT_COMMANDS:
         context.with_resource(_without_slow_searches())
+    elif context.invoked_subcommand == "query":
+        # Its answer may be long, so garbage is collected until it ends.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+        atexit.register(gc.freeze)

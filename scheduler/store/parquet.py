@@ -140,7 +140,7 @@ def decode(content: bytes, place: str, name: str, columns: Sequence[str] = ()) -
         if VERSION_KEY not in marks or marks.get(_NAME_KEY, name.encode()) != name.encode():
             return None
         check_version(int(marks[VERSION_KEY]), f"{place}/{name}")
-        table = file.read(list(columns) or None, use_threads=False)
+        table = file.read(list(columns) or None, use_threads=file.metadata.num_rows > ROWS_PER_GROUP)
         found = dict(zip(table.column_names, table.columns, strict=True))
         fields = [*schema_of(columns), *(f for f in table.schema if f.name not in Row.model_fields)]
         arrays = [

@@ -46,10 +46,10 @@ def from_noise(values: Sequence[float], averaged: int) -> Band:
     It is measured on the steps between neighbouring runs, which a lasting shift barely touches.
     """
     steps = [abs(math.log(a / b)) for a, b in pairwise(values)]
-    if len(steps) > FEWEST_RUNS:
+    if len(steps) > FEWEST_RUNS and max(steps) > _OUTLIER_STEPS * NARROWEST / 4:
         limit = _OUTLIER_STEPS * max(median(steps), NARROWEST / 4)
         steps = [step for step in steps if step <= limit]
-    spread = math.sqrt(sum(step * step for step in steps) / len(steps) / 2)
+    spread = math.hypot(*steps) / math.sqrt(2 * len(steps))
     half_width = t_beyond(_TAIL, len(steps)) * spread * math.sqrt(1 + 1 / averaged)
     high = max(math.exp(min(half_width, 100)), 1 + NARROWEST)
     return Band(1 / high, high, f"the noise of {len(values)} runs")

@@ -46,6 +46,7 @@ class RedoneCase:
     # Variables that were set, to values that are not known or may be secret.
     withheld: list[str]
     tolerance: float | None
+    loss_takes_more: bool
 
 
 def case_to_redo(run: RunFolder, row: Row, zoo: Path | None, warn: Warn) -> RedoneCase:
@@ -64,13 +65,16 @@ def case_to_redo(run: RunFolder, row: Row, zoo: Path | None, warn: Warn) -> Redo
     if cause := _why_not(row, model, setting, method):
         raise _refusal(row, cause)
     folder = _find_folder(model, zoo, run)
+    has_more = _loss_takes_more(model, setting, folder)
+    if has_more and (setting.kind == "accuracy" or setting.parallel):
+        raise _refusal(row, "only a timed script on one device gives a loss inputs or targets")
     if row.model_text not in (None, text_digest(model, folder)):
         warn(f"the code in {folder} has changed since run {run.run_id}")
     device = NamedDevice.aliased(cast(Any, row.device), row.device_name or "", plan.device_aliases)
     adjusted = adjust(model.metadata, setting, device)
     spec = _spec(row, model, setting, method, adjusted)
     variables = _variables(run, row, spec)
-    return RedoneCase(row, model, folder, spec, method, *variables, adjusted.tolerance)
+    return RedoneCase(row, model, folder, spec, method, *variables, adjusted.tolerance, has_more)
 
 
 def _refusal(row: Row, cause: str) -> UserError:
@@ -97,6 +101,13 @@ def _why_not(row: Row, model: Model, setting: Setting, method: Method) -> str | 
     if setting.backend in {file.stem for file in own_backends}.difference(_OWN_BACKENDS):
         return f"scripts do not have the backend {setting.backend}"
     return None
+
+
+def _loss_takes_more(model: Model, setting: Setting, folder: Path) -> bool:
+    if (model.loader, setting.mode) != ("hooks", "training"):
+        return False
+    source = (folder / model.metadata.builder).read_bytes()
+    return bool(re.search(rb"(?m)^def loss\([^)]*,\s*(inputs|targets)\b", source))
 
 
 def _find_folder(model: Model, zoo: Path | None, run: RunFolder) -> Path:

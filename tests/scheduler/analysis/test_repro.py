@@ -313,3 +313,22 @@ def test_an_imported_row_is_refused():
     (run,) = (ROOT / "tests/released/format_1/results").glob("import-*")
     done = cli("repro", run, Results(str(run)).run().rows()[0].case_id)
     assert (done.exit_code, "has no plan" in done.stderr) == (2, True)
+
+
+def test_a_script_gives_the_loss_its_targets_and_steps_every_optimizer(redo):
+    more = """
+        def example_targets(batch_size):
+            return torch.randint(8, (batch_size,))
+
+        def loss(output, targets):
+            print("saw", targets.tolist())
+            return torch.nn.functional.cross_entropy(output, targets)
+
+        def optimizer(model):
+            made = {name: torch.optim.SGD([one], 0.1) for name, one in model.named_parameters()}
+            made["layer.bias"].register_step_post_hook(lambda *_: print("the second stepped"))
+            return made
+    """
+    row, code, output = redo(code={"bottom": more}, mode="training", backend="eager")
+    assert (row.status, code) == ("ok", 0), output
+    assert "the second stepped" in output

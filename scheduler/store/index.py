@@ -18,11 +18,9 @@ from benchfleet.schemas.base import digest
 from benchfleet.schemas.errors import UserError
 
 INDEX = "_index"
-# They are nearly all of a row's bytes, and few queries read them.
-LEFT_OUT = ("samples_ms", "eager_samples_ms")
 FEWEST_RUNS = 32
 
-_COLUMNS = [name for name in parquet.ROW_SCHEMA.names if name not in LEFT_OUT]
+_COLUMNS = parquet.WITHOUT_SAMPLES
 # Not `.parquet`, which a plain reader would take for more rows.
 _OURS = re.compile(r"[0-9a-f]{16}\.index")
 _SOURCES_KEY = b"benchfleet.sources"

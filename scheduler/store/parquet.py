@@ -50,6 +50,9 @@ ROW_SCHEMA = pa.schema(
     [(name, _arrow_type(field.annotation)) for name, field in Row.model_fields.items()],
     metadata={VERSION_KEY: str(FORMAT_VERSION)},
 )
+# They are nearly all of a row's bytes, and few readers want them.
+SAMPLES = ("samples_ms", "eager_samples_ms")
+WITHOUT_SAMPLES = [name for name in ROW_SCHEMA.names if name not in SAMPLES]
 
 
 def to_table(rows: Sequence[Row]) -> pa.Table:
@@ -85,7 +88,8 @@ def where(table: pa.Table, wanted: Iterable[bool]) -> pa.Table:
 
 def to_rows(table: pa.Table) -> list[Row]:
     # Most columns are empty, and converting them would take most of the time.
-    names = [name for name in ROW_SCHEMA.names if table[name].null_count < len(table)]
+    known = filter(Row.model_fields.__contains__, table.column_names)
+    names = [name for name in known if table[name].null_count < len(table)]
     lines = zip(*(values(table[name]) for name in names), strict=True)
     return [Row(**{"finished_at": None} | dict(zip(names, line, strict=True))) for line in lines]
 
@@ -140,7 +144,9 @@ def decode(content: bytes, place: str, name: str, columns: Sequence[str] = ()) -
         if VERSION_KEY not in marks or marks.get(_NAME_KEY, name.encode()) != name.encode():
             return None
         check_version(int(marks[VERSION_KEY]), f"{place}/{name}")
-        table = file.read(list(columns) or None, use_threads=file.metadata.num_rows > ROWS_PER_GROUP)
+        table = file.read(
+            list(columns) or None, use_threads=file.metadata.num_rows > ROWS_PER_GROUP
+        )
         found = dict(zip(table.column_names, table.columns, strict=True))
         fields = [*schema_of(columns), *(f for f in table.schema if f.name not in Row.model_fields)]
         arrays = [

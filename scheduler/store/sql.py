@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from benchfleet.scheduler.store import index, row_files
 from benchfleet.scheduler.store.folder import Folder
-from benchfleet.scheduler.store.parquet import ROW_SCHEMA
+from benchfleet.scheduler.store.parquet import ROW_SCHEMA, SAMPLES
 from benchfleet.scheduler.store.results import Results
 from benchfleet.schemas.errors import IncompleteError, UserError
 
@@ -56,7 +56,7 @@ def stream(results: Results, sql: str) -> Iterator[pa.Table]:
     """
     with_attempts = "attempts" in sql.lower()
     files, begun = _list_files(results, with_attempts), False
-    if not (with_attempts or any(column in sql.lower() for column in index.LEFT_OUT)):
+    if not (with_attempts or any(column in sql.lower() for column in SAMPLES)):
         files = _with_index(results.folder, files)
     while True:
         try:
@@ -141,7 +141,7 @@ def _connect(folder: Folder, files: _Files, with_attempts: bool) -> duckdb.DuckD
         parts.insert(0, f"(from {source('loose', files.loose)} {_LAST})")
     if files.indexed:
         # It raises only if the query reads such a column, and then before any row is printed.
-        lacking = ", ".join(f"error('not indexed')::double[] as {one}" for one in index.LEFT_OUT)
+        lacking = ", ".join(f"error('not indexed')::double[] as {one}" for one in SAMPLES)
         parts.insert(0, f"(select * replace ({lacking}) from {source('indexed', files.indexed)})")
     database.execute(f"create view results as {' union all '.join(parts)}")
     if with_attempts:

@@ -77,5 +77,5 @@ def _stored(
             row, run.run.evidence if isinstance(run, StoredRun) else None
         )
         for run, ids in case_ids.items()
-        for row in run.rows(ids)
+        for row in run.rows(ids, samples=False)
     }

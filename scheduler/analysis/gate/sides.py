@@ -14,7 +14,7 @@ from benchfleet.scheduler.formats.foreign import FileCases, ForeignFile
 from benchfleet.scheduler.formats.importing import read_any, to_row
 from benchfleet.scheduler.formats.text.csv_table import CsvRecord
 from benchfleet.scheduler.formats.text.text_file import read_text
-from benchfleet.scheduler.store.parquet import to_rows, where
+from benchfleet.scheduler.store.parquet import WITHOUT_SAMPLES, to_rows, where
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import ImportedRun, RunFolder
 from benchfleet.schemas.case import Case
@@ -64,8 +64,8 @@ class StoredRun:
     def is_comparison(self) -> bool:
         return not self.entries and self.left_out > 0
 
-    def rows(self, case_ids: Collection[str] | None = None) -> list[Row]:
-        table = self.run.table()
+    def rows(self, case_ids: Collection[str] | None = None, samples: bool = True) -> list[Row]:
+        table = self.run.table(() if samples else WITHOUT_SAMPLES)
         if case_ids is not None:
             table = where(table, (one in case_ids for one in column_values(table["case_id"])))
         return to_rows(table)
@@ -86,7 +86,7 @@ class FileRun:
     def entries(self) -> list[Entry]:
         return [*map(_entry, self._cases.rows)]
 
-    def rows(self, case_ids: Collection[str] | None = None) -> list[Row]:
+    def rows(self, case_ids: Collection[str] | None = None, samples: bool = True) -> list[Row]:
         wanted = (one for one in self._cases.rows if case_ids is None or one["case_id"] in case_ids)
         return [to_row(columns, imported_from=self._name) for columns in wanted]
 

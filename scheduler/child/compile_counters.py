@@ -28,8 +28,12 @@ def _count(group: str, name: str) -> int:
 
 
 def compilations() -> int:
-    """Rises whenever dynamo compiles anything."""
-    return _count("frames", "total")
+    """Rises whenever dynamo compiles anything.
+
+    Not its count of frames, which also rises at each call of one that it was told to pass over.
+    """
+    converting = sys.modules.get("torch._dynamo.convert_frame")
+    return sum(converting.FRAME_COMPILE_COUNTER.values()) if converting else 0
 
 
 def lowered_graphs() -> int:

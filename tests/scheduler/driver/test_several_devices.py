@@ -53,7 +53,7 @@ def test_each_size_gets_a_row_and_nothing_leaves_loopback(zoo, tmp_path, tmp_pat
 
     gated = cli("gate", "--actual=results", "--expected=results", "--format=json")
     assert all(f"world_size={size}" in gated.stdout for size in "12"), gated.output
-    history = json.loads(cli("history", "results", "a", "--format=json").stdout)
+    history = json.loads(cli("history", "results", "--model=a", "--format=json").stdout)
     assert {one["latency_ms"], two["latency_ms"]} <= {
         v for row in history for v in row.values() if isinstance(v, float)
     }

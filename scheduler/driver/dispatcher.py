@@ -115,9 +115,9 @@ class Dispatcher:
     def running(self, worker: str) -> Task | None:
         return self._workers[worker].running if worker in self._workers else None
 
-    def assign(self) -> list[tuple[str, Task]]:
+    def assign(self, on_one_node: int = 0) -> list[tuple[str, Task]]:
         """Gives each idle worker a case, if there is one for it. A wide one goes to its lead."""
-        started, kept = self._wide.place(self._idle, self._node_of, self._node_sizes)
+        started, kept = self._wide.place(self._idle, self._node_of, self._node_sizes, on_one_node)
         assignments = [(task.workers[0], task) for task in started]
         for lead, task in assignments:
             self._workers[lead].running = task

@@ -82,7 +82,7 @@ class EventLoop:
             self._on_ready(worker, event)
         while self._dispatcher.open_cases and not (interrupted() or self._pool.exhausted):
             self._pass_over_the_too_wide()
-            for worker, task in self._dispatcher.assign():
+            for worker, task in self._dispatcher.assign(self._pool.most_on_one_node):
                 self._updates[worker] = Update()
                 self._heartbeats.started(worker, self._ready[worker].node, task.case.case_id)
                 self._pool.run(worker, self._assignment(task))

@@ -1,6 +1,7 @@
 """Keeps up the number of workers: starts them as nodes come, and replaces or retires the lost."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -63,7 +64,7 @@ class WorkerPool:
         self._started = self._limit = 0
         self._device_name: str | None = None
         self._checked_at = self._last_had_workers_at = time.monotonic()
-        self.last_trouble = "no worker started"
+        self.last_trouble, self.most_on_one_node = "no worker started", 0
         # Those of the widest case, until they have their devices.
         self._reserving: set[str] = set()
         self._may_grow, self._has_retired, self._changed_at = False, False, 0.0
@@ -189,6 +190,9 @@ class WorkerPool:
     def _fill_places(self) -> None:
         while self._spare and len(self._members) < self._limit and not self._reserving:
             self._start(self._new_name(), *self._spare.pop(0), starts=1)
+        if self._demand.world_sizes:
+            on_each = Counter(member.node.label for member in self._members.values())
+            self.most_on_one_node = max(on_each.values(), default=0)
 
     def _new_name(self) -> str:
         self._started += 1

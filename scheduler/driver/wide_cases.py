@@ -58,9 +58,12 @@ class WideCases:
         return given_up
 
     def place(
-        self, idle: Iterable[str], node_of: Mapping[str, str], sizes: Counter[str]
+        self, idle: Iterable[str], node_of: Mapping[str, str], sizes: Counter[str], on_one_node: int
     ) -> tuple[list[Task], set[str]]:
-        """Those that start now, and the idle workers that must not be given another case."""
+        """Those that start now, and the idle workers that must not be given another case.
+
+        Some node has `on_one_node` workers, if those that are still starting are counted.
+        """
         total = len(node_of)
         if not (
             widths := sorted(
@@ -73,7 +76,7 @@ class WideCases:
             free[node_of[worker]].append(worker)
         started: list[Task] = []
         kept: set[str] = set()
-        largest, is_first_to_wait = max(sizes.values()), True
+        largest, is_first_to_wait = max(on_one_node, *sizes.values()), True
         for width in widths:
             nodes = [node for node in free if width > largest or sizes[node] >= width]
             started += self._start(width, free, nodes, width <= largest)

@@ -70,7 +70,7 @@ class RankCommands(CaseCommands, protocol.RankProtocol):
         return observed if self._batches.are_different else replace(observed, flops=None)
 
     def check_accuracy(self, tolerance: float | None) -> protocol.AccuracyResult:
-        return RankCheck(self._world, self._batches, self._code, self._loaded, tolerance).run()
+        return RankCheck(self._world, self._batches, self._loaded, tolerance).run(self._code)
 
     def first_wrong_module(
         self, tolerance: float | None, in_gradients: bool

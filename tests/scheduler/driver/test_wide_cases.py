@@ -32,6 +32,7 @@ def test_a_case_stays_on_one_node_where_it_fits_and_else_takes_the_fewest():
     assert started(dispatcher("m", [2], "abb")) == [["b1", "b2"]]
     assert started(dispatcher("mn", [2], "abb")) == [["b1", "b2"]]
     assert started(dispatcher("m", [3], "abcc")) == [["c2", "c3", "a0"]]
+    assert dispatcher("m", [2], "ab").assign(on_one_node=2) == [], "a worker is still starting"
 
 
 def test_other_sizes_wait_for_size_1_and_plain_cases_do_not_starve_them():

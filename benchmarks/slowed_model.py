@@ -12,7 +12,6 @@ from time import perf_counter
 
 import torch
 
-
 ADDED = {"products": 0}
 
 

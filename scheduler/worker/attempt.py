@@ -274,6 +274,7 @@ class Attempt:
         others = {
             "the search for a batch size": setting.batch_search,
             "generation": setting.generate,
+            "a step that is compiled whole": setting.compile_step,
             "a quantised model": setting.quantization,
             "the check of batch invariance": setting.batch_invariant,
         }

@@ -124,7 +124,7 @@ class Worker:
         attempt.enter("waiting for its devices")
         with ExitStack() as held:
             ours, theirs = Pipe()
-            host = threading.Thread(target=self._host_a_rank, args=[theirs], daemon=True)
+            host = threading.Thread(target=self._host_a_rank, args=[theirs, True], daemon=True)
             host.start()
             held.callback(host.join)
             connections = [held.enter_context(ours)]
@@ -138,10 +138,10 @@ class Worker:
             attempt.supervision.started = time.monotonic()
             yield
 
-    def _host_a_rank(self, connection: Connection) -> None:
+    def _host_a_rank(self, connection: Connection, is_lead: bool = False) -> None:
         assert self._setup is not None
         with connection:
-            RankHost(self._setup, connection, self._locked, self._busy).serve()
+            RankHost(self._setup, connection, self._locked, self._busy, is_lead).serve()
 
     def _locked(self, resources: list[str]) -> AbstractContextManager[None]:
         def say_so(resource: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import is_dataclass, replace
 from functools import partial
+from types import CodeType
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from torch.optim.optimizer import (
 from ..errors import Skip
 from ..loaded_model import LoadedModel
 from ..model_code import ModelCode
+from ..protocol import Spec
 from ..tensors import map_tensors, tensors_in
 from . import tensor_parallel
 
@@ -57,7 +59,7 @@ def arranged(loaded: LoadedModel, code: ModelCode) -> LoadedModel:
         else:
             mesh = init_device_mesh(spec.device, (dist.get_world_size(),))
             if spec.parallel == "fsdp":
-                shard = partial(_sharded, mesh=mesh, training=spec.training)
+                shard = partial(_sharded, mesh=mesh, spec=spec)
                 module = _showing_outputs(shard, module, spec.training)
             else:
                 module = tensor_parallel.split(module, mesh, code.hook("tensor_parallel", spec))
@@ -88,19 +90,44 @@ def _replicated(module: nn.Module) -> nn.Module:
     return DistributedDataParallel(module, find_unused_parameters=True)
 
 
-def _sharded(module: nn.Module, mesh: Any, training: bool) -> nn.Module:
+def _sharded(module: nn.Module, mesh: Any, spec: Spec) -> nn.Module:
     if not [*module.parameters()]:
         raise Skip("the model has no parameter to shard")
-    # FSDP takes neither. They stay whole on each rank.
+    # FSDP takes none of these. They stay whole on each rank.
     whole = {one for one in module.parameters() if not (one.dim() and one.is_contiguous())}
+    tables = (one for one in module.modules() if isinstance(one, nn.Embedding | nn.EmbeddingBag))
+    whole |= {table.weight for table in tables if table.sparse}
     for parameter in (one for one in whole if one.requires_grad):
         parameter.register_post_accumulate_grad_hook(_average_gradient)
-    for block in [*_blocks(module, _uses(module))]:
+    blocks = [*_blocks(module, _uses(module))]
+    if spec.backend != "eager":
+        _begin_graphs_inside([*blocks, module])
+    for block in blocks:
         fully_shard(block, mesh=mesh, ignored_params=whole)
     # By default the root stays gathered for the backward pass, which in inference is for ever.
-    at_once = None if training else True
+    at_once = None if spec.training else True
     fully_shard(module, mesh=mesh, ignored_params=whole, reshard_after_forward=at_once)
     return module
+
+
+def _begin_graphs_inside(units: list[nn.Module]) -> None:
+    """FSDP's hooks break the graph, and dynamo begins none in torch's own code, as a Sequential's.
+
+    Dynamo also goes by code: units that are alike share a graph, and the others do not recompile.
+    """
+    codes: dict[object, CodeType] = {}
+
+    def around(unit: nn.Module, inner: Callable[..., Any]) -> Callable[..., Any]:
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return inner(*args, **kwargs)
+
+        kind = (*map(type, unit.modules()), *(one.shape for one in unit.parameters()))
+        own = forward.__code__.replace(co_name=f"unit_{len(codes)}")
+        forward.__code__ = codes.setdefault(kind, own)
+        return forward
+
+    for unit in units:
+        unit.forward = around(unit, unit.forward)
 
 
 def _average_gradient(parameter: torch.Tensor) -> None:

@@ -6,7 +6,7 @@ import select
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -59,7 +59,9 @@ class RankHost:
         connection: Connection,
         turn: Callable[[list[str]], AbstractContextManager[None]],
         busy: AbstractContextManager[object],
+        is_lead: bool,
     ) -> None:
+        self._is_lead = is_lead
         self._setup, self._connection, self._turn, self._busy = setup, connection, turn, busy
         self._held, self._sending = ExitStack(), threading.Lock()
         self._hosted: dict[int, _Hosted] = {}
@@ -119,7 +121,9 @@ class RankHost:
         """Returns its temporary folder."""
         setup, parents = self._setup, self._setup.parents
         if cache and cache not in self._caches:
-            self._caches[cache] = self._held.enter_context(parents.empty_folder())
+            # Rank 0 fills the scenario's own, which tells by that whether a start is cold.
+            own = nullcontext(cache) if self._is_lead else parents.empty_folder()
+            self._caches[cache] = self._held.enter_context(own)
         log = _Forwarded(lambda chunk: self._send(RankOutput(number, chunk)))
         supervision = Supervision(math.inf, TreeMemory(setup.config.memory_limit_bytes), log)
         runtime, held = parents.runtimes.of(setting, method, replica), ExitStack()

@@ -13,7 +13,7 @@ import pytest
 
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.scheduler.child.protocol import WatchedRank
-from benchfleet.scheduler.scenarios.ranks import lagging
+from benchfleet.scheduler.scenarios.ranks import Ranks, lagging
 from benchfleet.schemas.comparison import Arm, Comparison
 from tests.scheduler.analysis.test_repro import read, store
 from tests.support.checkouts import Checkout
@@ -29,9 +29,6 @@ if not hasattr(self, "told"):
     )
     self.ballast = torch.ones(1_000_000 * RANK)
 """
-WIDE = (
-    "self.more = torch.nn.Sequential(*(torch.nn.Sequential(torch.nn.Linear(n, m)) for n, m in {}))"
-)
 NO_ALL_REDUCE = "self._ddp_params_and_buffers_to_ignore = ['layer.bias', '.layer.bias']"
 ONE_PAIR = property(lambda evidence: evidence.pairs > 0)
 
@@ -70,12 +67,17 @@ def test_with_no_collective_a_step_still_takes_as_long_as_its_slowest_rank(bench
     assert (row.collective_ms, row.lagging_rank, doubts(row)) == (0, 1, [])
 
 
-def test_fsdp_shards_the_weights_and_compiles(bench):
-    code = {"init": WIDE.format([(8, 999), (999, 999)]), "forward": "y = self.more(y)"}
-    code["forward"] += "\nif not torch.compiler.is_compiling(): print(type(self.more[1]).__name__)"
-    row = bench.measure(**code, parallel="fsdp", backend="aot_eager", optimizer="adam")
+def test_fsdp_compiles_each_kind_of_block_once(bench):
+    """More kinds of block than dynamo would recompile for, and all in torch's own code."""
+    build = """
+    def build():
+        widths = [*range(8, 18), 999, 999, 999]
+        pairs = zip(widths, widths[1:])
+        return torch.nn.Sequential(*(torch.nn.Sequential(torch.nn.Linear(*one)) for one in pairs))
+    """
+    row = bench.measure(bottom=build, parallel="fsdp", backend="dynamo_eager", mode="inference")
     assert (row.status, doubts(row)) == ("ok", []), row.reason
-    assert "FSDPSequential" in bench.outcome.log and row.unique_graphs and row.collective_ms > 0
+    assert (row.unique_graphs, row.recompiles) == (11, 0) and row.collective_ms > 0
 
 
 def test_tensor_parallel_ranks_work_on_one_batch(bench):
@@ -219,6 +221,19 @@ def test_a_script_redoes_the_case_under_torchrun(bench, no_search_for_causes, co
     # Rank 0's batch and core. The others' output is dropped.
     seen = re.findall(r"saw 0 (\[8, 8\] \S+ \d+)", bench.outcome.log + done.stdout)
     assert status != "ok" or seen == seen[:1] * 2
+
+
+def test_a_start_on_the_caches_of_an_earlier_one_is_not_cold(bench):
+    def twice(attempt):
+        with attempt.setup.parents.empty_folder() as cache:
+            for _ in range(2):
+                attempt.row.cold_start_s = None
+                with Ranks(attempt).started(cache):
+                    starts.append(attempt.row.cold_start_s)
+
+    starts = []
+    assert bench.measure(scenario=twice).status == "ok"
+    assert starts[0] > 0 and starts[1] is None
 
 
 def test_noise_in_a_few_steps_is_no_lag():

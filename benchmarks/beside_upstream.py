@@ -22,7 +22,6 @@ from scipy.special import stdtrit
 
 from benchmarks.commands import benchfleet, rows_of
 
-# Not BERT_pytorch, for which the two harnesses choose different batch sizes on a CPU.
 MODELS = (
     *("dcgan", "hf_Bert", "hf_Whisper", "lennard_jones", "nanogpt", "phlippe_resnet"),
     *("pyhpc_equation_of_state", "timm_vovnet"),

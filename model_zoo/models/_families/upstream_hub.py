@@ -20,8 +20,8 @@ from .shrinking import shrunk
 _PROMPT = {"full": 1000, "tiny": 16}
 # No token ends a sequence early: the two sides could stop at different ones.
 _NEW_TOKENS = {"full": 2000, "tiny": 4}
-# About what it says of noise.
-_TRANSCRIBED_TOKENS = 4
+# What Whisper-tiny's `generate` says of noise, the last of which ends it.
+_TRANSCRIBED_TOKENS = 3
 _AUDIO_SAMPLES = 30 * 16_000
 _LOUDNESS = 0.1
 
@@ -77,15 +77,22 @@ class Greedy(nn.Module):
 
 
 class Transcriber(nn.Module):
-    """With so few tokens the encoder is most of the work, and the decoder goes without a cache."""
+    """As Whisper's `generate`, it listens twice: for the language, and then for the words."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
 
+    # In one graph, a compiler might see that the encoder is given the same input twice.
+    @torch.compiler.disable(recursive=False)
     def forward(self, input_features: torch.Tensor, decoder_input_ids: torch.Tensor) -> Any:
-        heard, tokens = self.model.get_encoder()(input_features), decoder_input_ids
-        for _ in range(_TRANSCRIBED_TOKENS):
+        with_language = self._said(input_features, decoder_input_ids, 1).clone()
+        return self._said(input_features, with_language, _TRANSCRIBED_TOKENS)
+
+    def _said(self, features: torch.Tensor, tokens: torch.Tensor, count: int) -> torch.Tensor:
+        """For so few tokens the decoder goes without a cache."""
+        heard = self.model.get_encoder()(features)
+        for _ in range(count):
             said = self.model(encoder_outputs=heard, decoder_input_ids=tokens, use_cache=False)
             tokens = torch.cat([tokens, said.logits[:, -1:].argmax(dim=-1)], dim=1)
         return tokens
@@ -108,7 +115,7 @@ def _from_the_hub(name: str) -> Iterator[None]:
             isinstance(one, (errors.LocalEntryNotFoundError, errors.HfHubHTTPError))
             for one in causes
         ):
-            last = " ".join(str(causes[-1]).split())[:200]
+            last = str(causes[-1]).strip().partition("\n")[0][:200]
             why = f"it cannot be reached ({type(causes[-1]).__name__}: {last})"
         else:
             raise

@@ -136,3 +136,12 @@ def test_its_expected_accuracy_files_pair_with_our_rows_by_name():
     lines = "".join(f"{name},pass,0\n\n\n\n" for name in names)
     file = write(Path("inductor_huggingface_inference.csv"), f"name,accuracy,graph_breaks\n{lines}")
     assert gate("ours", file).verdicts == dict.fromkeys(names, "pass")
+
+
+def test_a_loop_that_stays_in_python_as_a_generations_does_is_no_recompile(plain_worker):
+    loop = """
+        once = Model.forward
+        Model.forward = torch.compiler.disable(lambda self, x: once(self, once(self, x)), False)
+    """
+    row = plain_worker.measure(bottom=loop)
+    assert (row.status, row.reason) == ("ok", None)

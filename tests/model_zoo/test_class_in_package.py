@@ -1,12 +1,17 @@
 """`path:FILE,class:NAME` for a file that is part of a package."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.scheduler.worker import zoo_transfer
+from benchfleet.schemas.setting import Setting
+from tests.scheduler.analysis.test_repro import store
+from tests.support.commands import cli
 from tests.support.files import write
 
 NET = """
@@ -46,3 +51,14 @@ def test_a_node_is_sent_the_whole_package(model, plain_worker, tmp_path):
     shutil.rmtree("source")
     row = plain_worker.run_model(model.model_copy(update={"zoo": str(sent)}), backend="eager")
     assert (row.status, row.reason) == ("ok", None)
+
+
+def test_its_script_imports_the_package_too(model, plain_worker):
+    store(
+        model,
+        Setting(backend="eager", device="cpu"),
+        plain_worker.run_model(model, backend="eager"),
+    )
+    assert cli("repro", "results", "Net", "--output", "repro.py").exit_code == 0
+    done = subprocess.run([sys.executable, "repro.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

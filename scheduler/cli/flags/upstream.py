@@ -36,6 +36,9 @@ def check_effect(
     for flag, (field, needed) in _NEEDS.items():
         if flags[flag] and not any(getattr(setting, field) for setting in settings):
             raise UserError(f"--{flag.replace('_', '-')} needs {needed}")
+    for flag in ("batch_size_file", "compare_backed_unbacked", "profiler_trace_name"):
+        if flags[flag] and flags.get("batch_search"):
+            raise UserError(f"--{flag.replace('_', '-')} is for `run`; a search has no use for it")
     timed = [setting for setting in settings if setting.kind == "performance"]
     if flags["profiler_trace_name"] and not timed:
         raise UserError("--profiler-trace-name needs --performance: only a timed case has a trace")

@@ -153,6 +153,12 @@ def test_a_bad_file_of_sizes_is_refused(text, cause):
     assert (done.exit_code, cause in done.stderr) == (2, True), done.stderr
 
 
+def test_a_search_for_the_batch_size_refuses_a_file_of_them():
+    file = write(Path("sizes.txt"), "unet,2")
+    done = cli("search-batch-size", "--only", "unet", "--batch-size-file", file)
+    assert (done.exit_code, "a search has no use for it" in done.stderr) == (2, True)
+
+
 def test_a_trace_is_written_under_upstreams_name(zoo, tmp_path):
     zoo.add("traced")
     flags = ["--zoo", zoo, *QUICK, "--executor", "local", "--profiler_trace_name", "traces/night"]

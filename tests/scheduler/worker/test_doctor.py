@@ -29,6 +29,7 @@ def test_doctor_examines_a_real_interpreter_and_names_a_missing_compiler(monkeyp
         "smt",
         "load",
         "noise",
+        "lanes",
     }
     assert set(findings) - {"cpu quota", "memory limit", "driver", "compute mode"} == checks
     assert (done.exit_code, findings["compiler"]["state"]) == (1, "fault")

@@ -237,8 +237,10 @@ def test_the_rest_of_torchbench_yaml_reaches_the_case(checkout):
     frozen = adjust(metadata, Setting(precision="amp", freezing=True), card)
     assert frozen.tolerance == 8e-2
     assert frozen.spec == {
-        **{"cudagraphs": False, "amp_dtype": "bfloat16"},
-        **{"mask_iou": 0.95, "noisy_small_tensors": True},
+        "cudagraphs": False,
+        "amp_dtype": "bfloat16",
+        "mask_iou": 0.95,
+        "noisy_small_tensors": True,
     }
     assert frozen.doubts == [
         "the model's rules run it with amp in bfloat16, not float16",

@@ -94,7 +94,7 @@ def _sharded(module: nn.Module, mesh: Any, spec: Spec) -> nn.Module:
     if not [*module.parameters()]:
         raise Skip("the model has no parameter to shard")
     # FSDP takes none of these. They stay whole on each rank.
-    whole = {one for one in module.parameters() if not (one.dim() and one.is_contiguous())}
+    whole: set[Any] = {p for p in module.parameters() if not (p.dim() and p.is_contiguous())}
     tables = (one for one in module.modules() if isinstance(one, nn.Embedding | nn.EmbeddingBag))
     whole |= {table.weight for table in tables if table.sparse}
     for parameter in (one for one in whole if one.requires_grad):

@@ -29,7 +29,7 @@ def test_a_red_nightly_leads_to_its_cause_and_a_script(tmp_path):
     for results, variables in {"baseline": {"WAIT_MS": "2"}, "results": {}}.items():
         flags = ["--zoo", "my_zoo", "--results", results, *QUICK]
         assert run(*flags, cwd=tmp_path, environment=variables).returncode == 0
-    lines = "".join(blocks("docs/causes.md", "sh")).splitlines()
+    lines = "".join(blocks("docs/causes.md", "sh")[:3]).splitlines()
     gate, stored, compare, measured, repro, script = (shlex.split(line)[1:] for line in lines)
 
     assert (red := cli(*gate)).exit_code == 1

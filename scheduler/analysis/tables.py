@@ -89,6 +89,13 @@ def _speedup(record: Record) -> str:
     return f"{speedup:.2f}x{interval}"
 
 
+def _where_it_decided(column: Column) -> Column:
+    def show(record: Record) -> Any:
+        return column.shown(record) if column.title in (record["reason"] or "") else None
+
+    return replace(column, show=show)
+
+
 def _ratio(title: str, key: str) -> Column:
     def show(record: Record) -> str:
         low, high, level = (record[f"{key}_{end}"] for end in ("low", "high", "confidence"))
@@ -171,7 +178,7 @@ VERDICTS = (
     Column("batch", "batch_size", printed=lambda record: record["has_namesake"]),
     _outcome("verdict"),
     _ratio("step", "ratio"),
-    replace(_ratio("mean step", "mean_ratio"), printed=lambda r: "mean" in (r["reason"] or "")),
+    _where_it_decided(_ratio("mean step", "mean_ratio")),
     _ratio("first token", "ttft_ratio"),
     _ratio("later token", "tpot_ratio"),
     Column("pairs", "pairs"),

@@ -58,6 +58,11 @@ class Command(click.Command):
             code = ExitCode.INTERRUPTED
         ctx.exit(int(code or ExitCode.OK))
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        """Upstream's spellings with underscores work, but would stop a flag being completed."""
+        found = super().shell_complete(ctx, incomplete)
+        return [one for one in found if not (one.value.startswith("--") and "_" in one.value)]
+
     def values_in(self, args: list[str]) -> dict[str, Any]:
         """Each flag's last word, unchecked, as far as the line can be read."""
         context = click.Context(self, resilient_parsing=True)

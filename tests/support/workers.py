@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.scheduler.scenarios.base import run_case
-from benchfleet.scheduler.worker import machine
+from benchfleet.scheduler.worker import locks, machine
 from benchfleet.scheduler.worker.messages import Assignment, Placement, WorkerConfig
 from benchfleet.scheduler.worker.worker import Worker
 from benchfleet.schemas.case import Case
@@ -87,5 +87,9 @@ def two_workers(folder, backend="eager"):
         lead, other = workers = Worker(), Worker()
         for worker in workers:
             held.callback(worker.stop)
-        _, ready = pool.map(Worker.start, workers, placements, [config] * 2)
+        # They live for the whole session, so they must be left no core to claim.
+        with ExitStack() as claims:
+            for placement in placements:
+                locks.claim_first(placement.core_sets, claims)
+            _, ready = pool.map(Worker.start, workers, placements, [config] * 2)
         yield Bench(lead, config, zoo, {other: ready.link})

@@ -121,9 +121,9 @@ def test_the_mounted_files_are_all_that_an_install_needs(tmp_path):
 @pytest.mark.parametrize(
     ("name", "addresses", "expected"),
     [
-        ("cluster.yaml", [], Expected(nodes=1, gpus=False)),
-        ("cluster.yaml", ["192.0.2.11", "192.0.2.12"], Expected(nodes=3, gpus=False)),
-        ("examples/cluster-aws.yaml", [], Expected(nodes=1, gpus=True)),
+        ("cluster.yaml", [], Expected(1, gpus=False, most_nodes=1)),
+        ("cluster.yaml", ["192.0.2.11", "192.0.2.12"], Expected(3, gpus=False, most_nodes=3)),
+        ("examples/cluster-aws.yaml", [], Expected(1, gpus=True, most_nodes=5)),
     ],
 )
 def test_the_nodes_to_expect_are_read_from_what_ray_up_leaves(

@@ -94,7 +94,7 @@ class Driver:
             progress.say(f"preparing {min(len(places), useful)} worker(s)")
             pool = WorkerPool(executor, demand, wait_s, progress.warn, interrupted)
             config = replace(self._worker_config(record, executor), terminal=terminal)
-            ready = pool.start(places, config, useful, room.may_grow)
+            ready = pool.start(places, config, useful, room.nodes_to_come)
             executor.before_timing()
             record.open()
             self._announce(record)

@@ -22,7 +22,7 @@ from benchfleet.scheduler.worker.messages import (
     new_row,
 )
 from benchfleet.schemas.row import Row
-from benchfleet.schemas.status import FAILURES
+from benchfleet.schemas.status import FAILURES, Status
 
 # Most cases pass early and hand their time on, so a suspect may take more than an even share.
 _SHARES = 2
@@ -115,7 +115,8 @@ class EventLoop:
             if task.devices > self._room.devices:
                 row = self._record.pass_over(task.case, "skipped", self._room.why, like)
             else:
-                row = self._record.pass_over(task.case, "not_run", pool.describe_shortage(), like)
+                status: Status = "not_run" if pool.may_grow else "skipped"
+                row = self._record.pass_over(task.case, status, pool.describe_shortage(), like)
             self._heartbeats.finished(None, row, final=True)
             self._progress.finished(row, True)
 

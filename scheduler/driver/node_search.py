@@ -20,7 +20,7 @@ class Room:
 
     devices: float
     why: str
-    may_grow: bool
+    nodes_to_come: float
 
 
 class NodeSearch:
@@ -47,14 +47,15 @@ class NodeSearch:
         self, demand: Demand, expected: Expected | None, places: list[Place]
     ) -> Room:
         """If nodes may yet join, it asks for the devices that the widest case lacks."""
-        may_grow = bool(self._wait_s) and not (expected and len(self._nodes) >= expected.most_nodes)
+        most_nodes = expected.most_nodes if expected else math.inf
+        to_come = max(0, most_nodes - len(self._nodes)) if self._wait_s else 0
         if demand.workers:
-            return Room(demand.workers, f"--workers is {demand.workers}", may_grow)
+            return Room(demand.workers, f"--workers is {demand.workers}", to_come)
         (_, first), widest = places[0], max(demand.world_sizes, default=0)
-        if not may_grow:
+        if not to_come:
             each = demand.threads and not first.gpu
             why = self._existing() + (f", and each takes {demand.threads} core(s)" if each else "")
-            return Room(len(places), why, may_grow)
+            return Room(len(places), why, to_come)
         if widest > len(places):
             self._warn(
                 f"a case needs {widest} devices, and there are {len(places)}; "
@@ -62,7 +63,7 @@ class NodeSearch:
             )
             wanted = replace(demand, gpu=first.gpu, workers=widest, threads=first.threads)
             self._executor.request(wanted)
-        return Room(math.inf, "", may_grow)
+        return Room(math.inf, "", to_come)
 
     def _wait_until_device_is_known(self, demand: Demand, expected: Expected) -> None:
         """Else the head, which is up first, would have its CPU timed in place of the cards."""

@@ -67,10 +67,10 @@ class WorkerPool:
         self.last_trouble, self.most_on_one_node = "no worker started", 0
         # Those of the widest case, until they have their devices.
         self._reserving: set[str] = set()
-        self._may_grow, self._has_retired, self._changed_at = False, False, 0.0
+        self._nodes_to_come, self._has_retired, self._changed_at = 0.0, False, 0.0
 
     def start(
-        self, places: list[Place], config: WorkerConfig, useful: int, may_grow: bool = False
+        self, places: list[Place], config: WorkerConfig, useful: int, nodes_to_come: float = 0
     ) -> dict[str, Ready]:
         """Starts at most `useful` workers, and returns those that are ready to begin together.
 
@@ -79,7 +79,7 @@ class WorkerPool:
         self._config, (_, first) = config, places[0]
         self._limit = min(useful, self._demand.workers or useful)
         self._demand = replace(self._demand, gpu=first.gpu, threads=first.threads)
-        self._may_grow, self._changed_at = may_grow, time.monotonic()
+        self._nodes_to_come, self._changed_at = nodes_to_come, time.monotonic()
         self._reserve(places)
         self._fill_places()
         first_ready_at = None
@@ -103,17 +103,22 @@ class WorkerPool:
         return not self._members and self._waited_enough()
 
     @property
+    def may_grow(self) -> bool:
+        # A node that was lost may be replaced.
+        return self._nodes_to_come > 0 or self._has_retired
+
+    @property
     def most_workers(self) -> int:
         """That it has, or may yet have, at one time."""
-        # A node that was lost may be replaced.
-        may_grow = self._may_grow or self._has_retired
-        if may_grow and time.monotonic() - self._changed_at < self._wait_s:
+        if self.may_grow and time.monotonic() - self._changed_at < self._wait_s:
             return self._limit
         return min(self._limit, len(self._members) + len(self._spare))
 
     def describe_shortage(self) -> str:
         if self._has_retired:
             return f"only {self.most_workers} worker(s) are left: {self.last_trouble}"
+        if not self.may_grow:
+            return f"every node has joined, and there are only {self.most_workers}"
         return f"there were only {self.most_workers}, after waiting {self._wait_s:g} s"
 
     def run(self, worker: str, assignment: Assignment) -> None:
@@ -216,6 +221,7 @@ class WorkerPool:
 
     def _look_for_nodes(self) -> None:
         if (wanted := self._limit - len(self._members)) and (nodes := self._executor.new_nodes()):
+            self._nodes_to_come -= len(nodes)
             try:
                 demand = replace(self._demand, workers=self._demand.workers and wanted)
                 # A node that is too small for a case may still hold some of its ranks.

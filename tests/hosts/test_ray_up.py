@@ -18,7 +18,7 @@ pytestmark = pytest.mark.hosts
 # So that no host can take all the cases before another has one.
 HELD = """
 home = os.path.expanduser("~")
-open(f"{home}/holding", "w").close()
+with open(f"{home}/holding", "w") as file: file.write(str(os.getpid()))
 while not os.path.exists(f"{home}/go"): time.sleep(0.1)
 """
 
@@ -159,6 +159,8 @@ def test_one_case_spans_two_hosts_and_a_cut_link_ends_it_on_both(cluster):
     lost, *_, last = cluster.fetch(run.finish(exit_code=1))
     assert lost["status"] == "crashed" and re.match(r"rank \d: .*worker.* was lost", lost["reason"])
     assert last["status"] == "not_run" and "only 1 worker(s) are left" in last["reason"]
-    for host in WORKERS:
-        cluster.network.plug(host, True)
-        assert "launch.py" not in cluster.network.ssh(host, "sleep 5; ps -eo args")
+    assert "launch.py" not in cluster.network.ssh("worker1", "ps -eo args")
+    # The worker that was cut off lives until Ray ends it, but its rank must not.
+    cluster.network.plug("worker2", True)
+    rank = (cluster.network.home("worker2") / "holding").read_text()
+    assert rank not in cluster.network.ssh("worker2", "ps -eo pid").split()

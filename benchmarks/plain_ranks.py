@@ -1,15 +1,17 @@
-"""A model for a zoo, and also a torchrun script that trains it: `PARALLEL STEPS STORE`."""
+"""A model for a zoo, and also a torchrun script that trains it: `PARALLEL STORE`.
+
+For each line of its input, the script takes a few steps, and prints the last one's milliseconds.
+"""
 
 import os
 import sys
 import time
-from statistics import median
 
 import torch
 import torch.distributed as dist
 from torch import nn
 
-DEFAULT_TRAIN_BSIZE, LENGTH, WIDTH, WARMUP_STEPS = 8, 64, 256, 10
+DEFAULT_TRAIN_BSIZE, LENGTH, WIDTH, STEPS = 8, 64, 256, 2
 
 
 def build() -> nn.Module:
@@ -21,7 +23,7 @@ def example_inputs(batch_size: int) -> torch.Tensor:
     return torch.randn(batch_size, LENGTH, WIDTH)
 
 
-def main(parallel: str, steps: int, store: str) -> None:
+def main(parallel: str, store: str) -> None:
     from torch.distributed.fsdp import fully_shard
 
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -33,17 +35,21 @@ def main(parallel: str, steps: int, store: str) -> None:
     else:
         for part in (*model, model):
             fully_shard(part)
-    optimizer, times_ms = torch.optim.SGD(model.parameters(), lr=1e-4), []
-    for _ in range(WARMUP_STEPS + steps):
-        started = time.perf_counter()
-        model(batch).square().mean().backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        times_ms.append((time.perf_counter() - started) * 1000)
-    if rank == 0:
-        print(median(times_ms[WARMUP_STEPS:]))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    while True:
+        goes_on = torch.tensor(int(rank == 0 and bool(sys.stdin.readline())))
+        dist.broadcast(goes_on, 0)
+        if not goes_on:
+            break
+        for _ in range(STEPS):
+            started = time.perf_counter()
+            model(batch).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        if rank == 0:
+            print((time.perf_counter() - started) * 1000, flush=True)
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    main(*sys.argv[1:])

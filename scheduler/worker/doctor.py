@@ -73,10 +73,8 @@ def machine_checks(state: machine.MachineState, cpus: int) -> list[Check]:
 
 
 def suggest_lanes(cores: int, memory_bytes: int) -> Check:
-    """Of one worker. A compile is mostly one thread, but its kernels build in parallel."""
-    lanes = max(
-        1, min(_MOST_LANES, max(2, cores // 2), cores, int(memory_bytes / _ENOUGH_MEMORY_BYTES))
-    )
+    """Of one worker. A compile keeps about two cores busy, so a lane with fewer gains nothing."""
+    lanes = max(1, min(_MOST_LANES, cores // 2, int(memory_bytes / _ENOUGH_MEMORY_BYTES)))
     found = f"{lanes}, for {cores} core(s) and {memory_bytes / 1e9:.0f} GB to a device"
     advice = f"--lanes {lanes} compiles that many cases at once" if lanes > 1 else None
     return Check("lanes", "ok", found, advice)

@@ -154,7 +154,7 @@ def test_cold_starts_under_unlike_lanes_are_not_compared():
 
 
 @pytest.mark.parametrize(
-    ("cores", "gigabytes", "lanes"), [(1, 64, 1), (2, 16, 2), (16, 9, 2), (32, 99, 4)]
+    ("cores", "gigabytes", "lanes"), [(2, 16, 1), (4, 16, 2), (16, 9, 2), (32, 99, 4)]
 )
 def test_doctor_suggests_lanes_by_cores_and_memory(cores, gigabytes, lanes):
     assert suggest_lanes(cores, gigabytes * 10**9).found.startswith(f"{lanes},")

@@ -20,7 +20,7 @@ import click
 from benchfleet.scheduler.child.protocol import Block, Side
 from benchfleet.scheduler.scenarios.ranks import Ranks
 from benchfleet.scheduler.worker.attempt import Attempt
-from tests.support.workers import two_workers
+from tests.support.workers import Bench, two_workers
 
 SCRIPT, RANKS, WARMUP_TURNS = Path(__file__).with_name("plain_ranks.py"), 2, 3
 METHOD = {"repeat": 30, "time_budget_s": None, "allocator": "system"}
@@ -57,7 +57,7 @@ class BesideScript(Ranks):
         return block
 
 
-def measure(workers, parallel: str) -> float:
+def measure(workers: Bench, parallel: str) -> float:
     ratios: list[float] = []
     with tempfile.TemporaryDirectory() as folder, start_script(parallel, folder) as script:
         for _ in range(WARMUP_TURNS):

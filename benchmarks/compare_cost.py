@@ -2,7 +2,7 @@
 
 python -m benchmarks.compare_cost CHECKOUT
 
-The two arms are alike, so each case should pass at its first look.
+The two arms are alike, so each case should pass. How many pairs that takes depends on the noise.
 """
 
 import tempfile

@@ -112,11 +112,10 @@ class EventLoop:
     def _pass_over_the_too_wide(self) -> None:
         pool, like = self._pool, next(iter(self._ready.values()), None)
         for task in self._dispatcher.give_up_wider_than(pool.most_workers):
-            if task.devices > self._room.devices:
-                row = self._record.pass_over(task.case, "skipped", self._room.why, like)
-            else:
-                status: Status = "not_run" if pool.may_grow else "skipped"
-                row = self._record.pass_over(task.case, status, pool.describe_shortage(), like)
+            is_beyond_room = task.devices > self._room.devices
+            status: Status = "not_run" if pool.may_grow and not is_beyond_room else "skipped"
+            why = self._room.why if is_beyond_room else pool.describe_shortage()
+            row = self._record.pass_over(task.case, status, why, like)
             self._heartbeats.finished(None, row, final=True)
             self._progress.finished(row, True)
 

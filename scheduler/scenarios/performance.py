@@ -27,6 +27,8 @@ _WARMUP_SHARE_OF_BUDGET = 0.25
 # Short, since what is left of warming up slows both arms alike, and only in the first rounds.
 _WARMUP_FOR_TURNS_S = 0.06
 MAX_TURN_STEPS = 15
+# On a shared host, the machine's speed changes within ten milliseconds.
+TURN_MS = 4
 _UPSTREAMS_WARMUP_STEPS = 5
 
 
@@ -68,7 +70,7 @@ class Performance(TimedScenario):
         self.attempt.enter("warm-up")
         warmup = warm_up(self.process.commands.time_block, "backend", _WARMUP_FOR_TURNS_S)
         self._note_graphs()
-        return steps_per_block(warmup.step_ms, MAX_TURN_STEPS), self.attempt.method.repeat
+        return steps_per_block(warmup.step_ms, MAX_TURN_STEPS, TURN_MS), self.attempt.method.repeat
 
     def time(self, side: Side, steps: int) -> Block:
         block = super().time(side, steps)

@@ -1,6 +1,7 @@
 """One replicate: a baseline and a candidate process, from interpreters that were started apart."""
 
 import random
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -31,6 +32,7 @@ class ArmProcess:
         self.scenario, self.attempt, self.side, self._cache = scenario, attempt, side, cache
         # For timing a whole pair.
         self.budget_s = attempt.method.time_budget_s or _DEFAULT_BUDGET_S
+        self.wanted_at = time.monotonic()
 
     @property
     def samples_ms(self) -> list[float]:
@@ -84,7 +86,8 @@ def in_turns(arms: Sequence[ArmProcess]) -> float:
         first.scenario.own_processes = second.scenario.own_processes = 2
         with second.started():
             sides, steps = [arm.time_steps for arm in arms], min(arm.steps for arm in arms)
-            ratio = take_turns(sides, steps, first.budget_s, arms[0].rounds).ratio
+            setup_s = time.monotonic() - first.wanted_at
+            ratio = take_turns(sides, steps, first.budget_s, setup_s, arms[0].rounds).ratio
             for arm in arms:
                 arm.finish()
     return ratio

@@ -8,9 +8,9 @@ from statistics import median
 
 from benchfleet.scheduler.scenarios.compare.attribution import Profile, ProfiledPair
 from benchfleet.scheduler.scenarios.compare.pair import ArmProcess
-from benchfleet.scheduler.scenarios.compare.turns import Turns, level_of
+from benchfleet.scheduler.scenarios.compare.turns import level_of
 
-_MOST_ROUNDS = 20
+_MOST_ROUNDS = 40
 _FEWEST_ROUNDS = 5
 
 
@@ -33,7 +33,7 @@ def profile_pair(arms: Sequence[ArmProcess], together: bool) -> ProfiledPair:
                 for arm in random.sample(present, len(present)):
                     profiles[arm.side].append(arm.attribute(steps))
     if together:
-        ratio = Turns(*samples).ratio
+        ratio = median(level_of(new) / level_of(old) for old, new in zip(*samples, strict=True))
     else:
         ratio = median(arms[1].samples_ms) / median(arms[0].samples_ms)
     rounds = zip(profiles[0], samples[0], strict=True)

@@ -23,6 +23,7 @@ _LOOKS = len(CONFIRMING_PAIRS) + 1
 SMALLEST_CHANGE = 0.01
 # With fewer pairs, the scatter is too roughly known to say that more would show nothing.
 _PAIRS_TO_GIVE_UP = 18
+_CHANCE_OF_GIVING_UP_WRONGLY = 0.1
 # Of passing a case that is slower by the whole tolerance: half at screening, half afterwards.
 _CHANCE_OF_A_MISS = 0.05
 # Processes fall into clusters, so a few pairs can agree by luck far better than they should.
@@ -90,12 +91,21 @@ def judge(
     if bounds.high is not None and bounds.high < 1 + rules.tolerance:
         # A smaller change is worth going on for only if the most pairs may show it.
         looks_slower = bounds.ratio > 1 + max(SMALLEST_CHANGE, rules.tolerance / 3)
-        promising = (looks_slower and len(fresh) < _PAIRS_TO_GIVE_UP) or _change_shown(
-            estimate(judged, alarm_tail, CONFIRMING_PAIRS[-1], _LEAST_SCATTER)
-        )
+        promising = (
+            looks_slower and (len(fresh) < _PAIRS_TO_GIVE_UP or _may_yet_show(judged, alarm_tail))
+        ) or _change_shown(estimate(judged, alarm_tail, CONFIRMING_PAIRS[-1], _LEAST_SCATTER))
         if last or not (promising or bounds.ratio < 1 - rules.tolerance):
             return Judgement("pass", bounds)
     return Judgement("inconclusive", bounds) if last else None
+
+
+def _may_yet_show(ratios: Sequence[float], alarm_tail: float) -> bool:
+    """Whether the most pairs would show a slowdown, if those so far happen to understate it."""
+    usual = estimate(ratios, _CHANCE_OF_GIVING_UP_WRONGLY)
+    assert usual.high
+    hoped = [ratio * usual.high / usual.ratio for ratio in ratios]
+    projected = estimate(hoped, alarm_tail, CONFIRMING_PAIRS[-1], _LEAST_SCATTER)
+    return _change_shown(projected) == "regressed"
 
 
 def _change_shown(bounds: Estimate) -> Verdict | None:

@@ -15,27 +15,45 @@ from benchfleet.scheduler.scenarios.timing.rounds import MIN_ROUNDS_OVER_BUDGET
 TimeSteps = Callable[[int], list[float]]
 
 MIN_ROUNDS = 20
-MAX_ROUNDS = 60
-# About the differences between processes, which no number of turns can average away.
-TARGET_ERROR = 0.005
+MAX_ROUNDS = 1000
+# About how much two processes differ, which no number of turns can average away.
+_PROCESS_SCATTER = 0.005
+# A case gets only so many pairs, so one is worth this much even if it was quick to start.
+_LEAST_SETUP_S = 2.0
 _UNCAPPED = 0.97
 
 
 @dataclass(frozen=True)
 class Turns:
-    """Each side's samples, turn by turn."""
+    """Each side's level, turn by turn."""
 
-    baseline: list[list[float]]
-    candidate: list[list[float]]
+    baseline: list[float]
+    candidate: list[float]
+    baseline_leads: bool
 
     @property
     def log_ratios(self) -> list[float]:
-        rounds = zip(self.baseline, self.candidate, strict=True)
-        return [math.log(level_of(new) / level_of(old)) for old, new in rounds]
+        """Each turn against the one before it and the one after, so that a drift cancels."""
+        old, new = self.baseline, self.candidate
+        neighbours = [*zip(old, new, strict=True)]
+        # In only a few rounds, such as a job's epochs, the first may be unlike the second.
+        if len(old) >= MIN_ROUNDS:
+            old, new = (old[1:], new) if self.baseline_leads else (old, new[1:])
+            neighbours += zip(old, new, strict=False)
+        return [math.log(after / before) for before, after in neighbours]
 
     @property
     def ratio(self) -> float:
-        return math.exp(median(self.log_ratios))
+        """The mean of the middle half: it ignores spikes as a median does, and is steadier."""
+        ordered = sorted(self.log_ratios)
+        cut = (len(ordered) + 1) // 4
+        return math.exp(fmean(ordered[cut : len(ordered) - cut]))
+
+    @property
+    def error(self) -> float:
+        """Of the ratio, from the median absolute deviation."""
+        centre = median(values := self.log_ratios)
+        return 1.48 * median(abs(one - centre) for one in values) / math.sqrt(len(self.baseline))
 
 
 def level_of(samples: list[float]) -> float:
@@ -53,26 +71,29 @@ def take_turns(
     sides: Sequence[TimeSteps],
     steps: int,
     budget_s: float,
+    setup_s: float,
     rounds: int | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Turns:
-    """Unless `rounds` fixes it, it stops on the scatter of the ratios, never on their size."""
-    turns, deadline = Turns([], []), clock() + budget_s
+    """Unless `rounds` fixes it, it stops on the scatter of the ratios, never on their size.
+
+    `setup_s` is what it took to start the two processes.
+    """
+    turns, began = Turns([], [], random.choice((True, False))), clock()
     order = list(zip(sides, (turns.baseline, turns.candidate), strict=True))
     for done in range(1, (rounds or MAX_ROUNDS) + 1):
-        random.shuffle(order)
-        for time_steps, samples in order:
-            samples.append(time_steps(steps))
+        for time_steps, levels in order if turns.baseline_leads else reversed(order):
+            levels.append(level_of(time_steps(steps)))
         if rounds:
             continue
-        if done >= MIN_ROUNDS_OVER_BUDGET and clock() >= deadline:
+        spent_s = clock() - began
+        if done >= MIN_ROUNDS_OVER_BUDGET and spent_s >= budget_s:
             break
-        if done >= MIN_ROUNDS and done % 10 == 0 and _error(turns.log_ratios) <= TARGET_ERROR:
+        if done >= MIN_ROUNDS and done % 10 == 0 and _new_pair_tells_more(turns, spent_s, setup_s):
             break
     return turns
 
 
-def _error(values: list[float]) -> float:
-    """The standard error of their median, from their median absolute deviation."""
-    centre = median(values)
-    return 1.86 * median(abs(value - centre) for value in values) / math.sqrt(len(values))
+def _new_pair_tells_more(turns: Turns, spent_s: float, setup_s: float) -> bool:
+    """For each second. Here a pair's cost times its variance is least."""
+    return turns.error**2 * max(setup_s, _LEAST_SETUP_S) <= _PROCESS_SCATTER**2 * spent_s

@@ -29,8 +29,8 @@ class Warmup:
     settled: bool
 
 
-def steps_per_block(step_ms: float, most: int = MAX_BLOCK_STEPS) -> int:
-    return max(1, min(most, round(BLOCK_MS / max(step_ms, 1e-6))))
+def steps_per_block(step_ms: float, most: int = MAX_BLOCK_STEPS, block_ms: float = BLOCK_MS) -> int:
+    return max(1, min(most, round(block_ms / max(step_ms, 1e-6))))
 
 
 def warm_up(

@@ -49,6 +49,15 @@ def test_slowdowns_are_caught_and_seldom_passed(slowdown, caught):
     assert verdicts["pass"] <= 0.05 * verdicts.total()
 
 
+def test_a_slowdown_of_two_percent_is_not_given_up_on_while_more_pairs_may_show_it():
+    rng = random.Random(0)
+    verdicts = Counter(
+        decide(lambda: 1.02 * math.exp(rng.gauss(0, 0.011)), cases=40)[0].verdict
+        for _ in range(1000)
+    )
+    assert verdicts["regressed"] >= 900
+
+
 def test_looking_often_stays_within_the_chance_allowed_even_at_a_change_of_exactly_one_percent():
     rng = random.Random(0)
     verdicts = Counter(

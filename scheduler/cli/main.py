@@ -26,6 +26,7 @@ COMMANDS = {
 }
 # They start no process, and end within seconds.
 _SHORT_COMMANDS = ("list", "plan", "validate", "gate")
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class _Commands(click.Group):
@@ -69,6 +70,7 @@ def main(context: click.Context) -> None:
     if context.invoked_subcommand in _SHORT_COMMANDS:
         context.with_resource(_without_slow_searches())
     elif context.invoked_subcommand == "query":
-        # Its answer may be long, so garbage is collected until it ends.
+        # Its answer may be long, so garbage is still collected, though seldom.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
         atexit.register(gc.freeze)

@@ -1,5 +1,6 @@
 """Turns the workers' events into the dispatcher's decisions, and those into rows."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,6 +27,8 @@ from benchfleet.schemas.status import FAILURES, Status
 
 # Most cases pass early and hand their time on, so a suspect may take more than an even share.
 _SHARES = 2
+# While events are queueing, rows wait this long at most, so that many share a file.
+_SAVE_WITHIN_S = 0.25
 
 
 class Progress(Protocol):
@@ -73,11 +76,16 @@ class EventLoop:
         self._heartbeats = Heartbeats(record, progress.warn)
         # To the dispatcher each lane is a worker. This has the real one, and the lane's number.
         self._lanes: dict[str, tuple[str, int]] = {}
+        self._unreported: list[tuple[Row, bool]] = []
+        self._save_by = math.inf
 
     def run(self, ready: dict[str, Ready], interrupted: Callable[[], bool]) -> None:
         """Returns when every case has a row."""
         with self._heartbeats:
-            self._run(ready, interrupted)
+            try:
+                self._run(ready, interrupted)
+            finally:
+                self._save_and_report()
 
     def _run(self, ready: dict[str, Ready], interrupted: Callable[[], bool]) -> None:
         self._progress.begin(self._dispatcher.open_cases)
@@ -90,24 +98,35 @@ class EventLoop:
                 self._heartbeats.started(worker, self._ready[worker].node, task.case.case_id)
                 owner, lane = self._lanes[worker]
                 self._pool.run(owner, replace(self._assignment(task), lane=lane))
-            match self._pool.next_event():
-                case worker, Ready() as event:
-                    self._on_ready(worker, event)
-                case worker, Update() as update:
-                    self._on_update(self._lane(worker, update.lane), update)
-                # A signal to every process of a job takes the workers too: no fault of theirs.
-                case worker, Outcome() as outcome if not (
-                    outcome.infrastructure_fault and interrupted()
-                ):
-                    self._on_outcome(self._lane(worker, outcome.lane), outcome)
-                case worker, Lost(cause) if not interrupted():
-                    self._on_lost(worker, cause)
+            self._take_event(interrupted)
+            if not self._pool.has_events or time.monotonic() >= self._save_by:
+                self._save_and_report()
             self._record.check_folder()
         for worker, update in self._updates.items():
             if update.outcome and self._dispatcher.running(worker):
                 self._record.add(update.outcome, worker, final=True)
         no_worker = f"no worker was left to run it: {self._pool.last_trouble}"
         self._record.end(INTERRUPTED if interrupted() else no_worker)
+
+    def _take_event(self, interrupted: Callable[[], bool]) -> None:
+        match self._pool.next_event():
+            case worker, Ready() as event:
+                self._on_ready(worker, event)
+            case worker, Update() as update:
+                self._on_update(self._lane(worker, update.lane), update)
+            # A signal to every process of a job takes the workers too: no fault of theirs.
+            case worker, Outcome() as outcome if not (
+                outcome.infrastructure_fault and interrupted()
+            ):
+                self._on_outcome(self._lane(worker, outcome.lane), outcome)
+            case worker, Lost(cause) if not interrupted():
+                self._on_lost(worker, cause)
+
+    def _save_and_report(self) -> None:
+        self._record.save()
+        for row, final in self._unreported:
+            self._progress.finished(row, final)
+        self._unreported, self._save_by = [], math.inf
 
     def _pass_over_the_too_wide(self) -> None:
         pool, like = self._pool, next(iter(self._ready.values()), None)
@@ -171,7 +190,8 @@ class EventLoop:
         self._record.add(outcome, worker, decision.final)
         self._heartbeats.finished(worker, outcome.row, decision.final)
         self._progress.working(worker, None)
-        self._progress.finished(outcome.row, decision.final)
+        self._unreported.append((outcome.row, decision.final))
+        self._save_by = min(self._save_by, time.monotonic() + _SAVE_WITHIN_S)
         if decision.retire:
             cause = "it had infrastructure faults on several models in a row"
             owner, _ = self._lanes[decision.task.faulted_on[-1]]

@@ -114,6 +114,10 @@ class WorkerPool:
             return self._limit
         return min(self._limit, len(self._members) + len(self._spare))
 
+    @property
+    def has_events(self) -> bool:
+        return self._executor.has_events
+
     def describe_shortage(self) -> str:
         if self._has_retired:
             return f"only {self.most_workers} worker(s) are left: {self.last_trouble}"

@@ -46,6 +46,7 @@ class RunRecord:
         # Of those to run, how many had a row before.
         self.repeated = 0
         self._waiting = {case.case_id: case for case in self.to_run}
+        self._unsaved: list[Row] = []
         self._attempts: Counter[str] = Counter()
         self._scaling = Scaling(plan)
         self._not_run, self._opened, self._checked_at = 0, False, 0.0
@@ -70,14 +71,26 @@ class RunRecord:
             self.repeated, self._opened = len(self._waiting.keys() & self._attempts.keys()), True
 
     def add(self, outcome: Outcome, worker: str | None, final: bool) -> None:
+        """A final row is on disk only after `save`, so it may not be reported until then."""
         with self._lock:
             if (row := outcome.row).case_id in self._waiting:
                 row.worker = worker
                 self._scaling.fill(row)
                 self.run.evidence.add(outcome.evidence)
-                self.run.add(self._completed(row), outcome.log, outcome.trace, final, outcome.debug)
+                row = self.run.attach(
+                    self._completed(row), outcome.log, outcome.trace, outcome.debug
+                )
                 if final:
+                    self._unsaved.append(row)
                     del self._waiting[row.case_id]
+                else:
+                    self.run.add_rows([row], final=False)
+
+    def save(self) -> None:
+        with self._lock:
+            if self._unsaved:
+                self.run.add_rows(self._unsaved)
+                self._unsaved = []
 
     def pass_over(self, case: Case, status: Status, why: str, like: Ready | None = None) -> Row:
         """Gives a row to a case that takes more devices than there are, which are `like` that."""
@@ -87,12 +100,14 @@ class RunRecord:
         row.verdict = row.verdict and "incomparable"
         end_row(row, status, f"it needs {self.plan.devices_for(case)} devices at once, but {why}")
         self.add(Outcome(row), None, final=True)
+        self.save()
         return row
 
     def end(self, reason: str) -> None:
         """Every case that still has no row gets a `not_run` one."""
         with self._lock:
             self.open()
+            self.save()
             rows = []
             for case in self._waiting.values():
                 assignment = Assignment(case, self.plan.models[case.model])

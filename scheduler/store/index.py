@@ -42,6 +42,9 @@ def usable(results: Folder, row_files: Collection[str]) -> dict[str, list[str]]:
 def update(results: Folder, row_files: Collection[str]) -> None:
     """Drops what is out of date, and adds the runs that it lacks once there are enough."""
     kept = usable(results, row_files)
+    if len(set(row_files).difference(*kept.values())) >= FEWEST_RUNS:
+        # Each file costs a query milliseconds, so one that has room is made again with them.
+        kept = {name: sources for name, sources in kept.items() if len(sources) >= _MOST_RUNS}
     for name in (f"{INDEX}/{name}" for name in _names(results / INDEX)):
         if name not in kept:
             results.delete(name)

@@ -117,15 +117,15 @@ def _lists_of_floats(chunk: pa.ListArray) -> list[Any]:
     return [floats[start:stop].tolist() if valid else None for valid, (start, stop) in spans]
 
 
-def encode(tables: Iterable[pa.Table], name: str) -> bytes:
-    """The tables as the file that will be called `name`."""
+def encode(tables: Iterable[pa.Table], name: str, to_keep: bool = True) -> bytes:
+    """The tables as the file that will be called `name`. One not `to_keep` awaits compaction."""
     buffer, rest = pa.BufferOutputStream(), iter(tables)
     first = next(rest, concatenate([]))
     schema = first.schema.with_metadata(ROW_SCHEMA.metadata | {_NAME_KEY: name})
     # A query over many runs spends its time on footers, and statistics are half of each.
     options: dict[str, Any] = {"compression": "zstd", "write_statistics": ["run_id", "model"]}
-    if first.num_rows == 1:
-        # The driver writes one for each case, and would spend most of its time on these.
+    if not to_keep:
+        # The driver would spend most of its time on these.
         options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
     with pq.ParquetWriter(buffer, schema, **options) as writer:
         for table in chain([first], rest):

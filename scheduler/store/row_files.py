@@ -29,7 +29,7 @@ AttemptKey = tuple[str, int, datetime | None, str]
 
 # No case's file has a `+`, so no model's name can be taken for this.
 _MANY = r"rows\+([0-9a-f]{16}|imported)"
-_STEM = rf"{_MANY}|merged-[0-9a-f]{{16}}|(?P<case>[\w.-]+-\d+)-[0-9a-f]{{8}}"
+_STEM = rf"{_MANY}|(merged-|cases\+)[0-9a-f]{{16}}|(?P<case>[\w.-]+-\d+)-[0-9a-f]{{8}}"
 _OURS = re.compile(rf"({SUPERSEDED}/)?({_STEM})(?(1)\.attempt|\.parquet)", re.ASCII)
 
 
@@ -46,6 +46,10 @@ def file_name(stem: str, final: bool = True) -> str:
 def stem_for_case(row: Row) -> str:
     # The random part keeps writers that cannot see each other from sharing a name.
     return f"{_case_label(as_utf8(row.case_id), row.attempt)}-{secrets.token_hex(4)}"
+
+
+def stem_for_several() -> str:
+    return f"cases+{secrets.token_hex(8)}"
 
 
 def _case_label(case_id: str, attempt: int) -> str:
@@ -107,7 +111,7 @@ def read_all(folder: Folder) -> tuple[dict[str, pa.Table], pa.Table, pa.Table]:
 def write(folder: Folder, stem: str, table: pa.Table, final: bool = True) -> None:
     if len(table):
         name = file_name(stem, final)
-        folder.write(name, parquet.encode([table], name))
+        folder.write(name, parquet.encode([table], name, is_compacted(name)))
 
 
 def add(folder: Folder, last: pa.Table, earlier: pa.Table) -> None:

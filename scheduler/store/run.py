@@ -145,6 +145,13 @@ class RunFolder:
         debug: Mapping[str, bytes] | None = None,
     ) -> Row:
         """Stores an attempt. One that is not final will be retried, and is born superseded."""
+        self.add_rows([row := self.attach(row, log, trace, debug)], final)
+        return row
+
+    def attach(
+        self, row: Row, log: str, trace: bytes | None, debug: Mapping[str, bytes] | None
+    ) -> Row:
+        """Stores an attempt's files, and returns its row with their paths."""
         stem = row_files.stem_for_case(row)
         attachments = {
             "log_path": (f"_logs/{stem}.log", as_utf8(log).encode()),
@@ -160,10 +167,14 @@ class RunFolder:
             # By this list, `prune` tells them from what the user makes beside them.
             self.folder.write(f"_debug/{stem}.json", json.dumps([*map(as_utf8, debug)]).encode())
             row = row.model_copy(update={"debug_path": f"_debug/{stem}"})
-        row_files.write(self.folder, stem, to_table([row]), final)
+        return row
+
+    def add_rows(self, rows: Sequence[Row], final: bool = True) -> None:
+        """Of different cases, in one file: writing one costs the same for a row as for dozens."""
+        stem = row_files.stem_for_case(rows[0]) if len(rows) == 1 else row_files.stem_for_several()
+        row_files.write(self.folder, stem, to_table(rows), final)
         # Afterwards, or the folder could go between the look and the write.
         self.restore_if_gone()
-        return row
 
     def add_all(self, rows: Sequence[Row]) -> None:
         """Stores many final attempts at the cost of one."""

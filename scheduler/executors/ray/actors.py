@@ -1,5 +1,6 @@
 """The executor itself. Every reply of an actor, and every death, becomes an event."""
 
+import pickle
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
@@ -24,7 +25,13 @@ from benchfleet.scheduler.executors.placement import Demand, Node, Place, this_m
 from benchfleet.scheduler.executors.ray import launcher
 from benchfleet.scheduler.executors.ray.early_parents import EarlyParents
 from benchfleet.scheduler.worker import machine
-from benchfleet.scheduler.worker.messages import Assignment, Placement, Update, WorkerConfig
+from benchfleet.scheduler.worker.messages import (
+    Assignment,
+    Outcome,
+    Placement,
+    Update,
+    WorkerConfig,
+)
 from benchfleet.schemas.errors import Warn
 
 _FEW_WORKERS, _PAUSE_PER_WORKER_S, _LONGEST_PAUSE_S = 4, 0.2, 3.0
@@ -36,6 +43,10 @@ _WAIT_FOR_AUTOSCALER_S = 600.0
 
 class WorkerActor(WorkerService):
     """Under this name it shows in Ray's dashboard, and in `ps`."""
+
+    def run_pickled(self, assignment: bytes) -> Outcome:
+        """Ray's own pickler would take an eighth of the driver's time."""
+        return self.run(pickle.loads(assignment))
 
 
 class RayExecutor(Executor[Any]):
@@ -118,7 +129,7 @@ class RayExecutor(Executor[Any]):
         self._await(worker, actor.next_update.remote())
 
     def run(self, worker: str, assignment: Assignment) -> None:
-        self._await(worker, self.handles[worker].run.remote(assignment))
+        self._await(worker, self.handles[worker].run_pickled.remote(pickle.dumps(assignment)))
 
     def next_event(self, timeout_s: float) -> tuple[str, Event] | None:
         match heard := super().next_event(timeout_s):

@@ -58,3 +58,18 @@ def test_a_damaged_index_is_passed_over_and_prune_leaves_no_copy(results):
     assert sums(results) == {"n0": 2, "n1": 4, "n2": 6, "n3": 8}
     assert cli("prune", results, "--drop=runs", "--keep-last=1", "--yes").exit_code == 0
     assert not any(results.glob("_index/*"))
+
+
+def test_new_runs_join_a_file_that_has_room_and_leave_a_full_one_alone(results, monkeypatch):
+    monkeypatch.setattr(index, "_MOST_RUNS", 6)
+
+    def files_after(nights):
+        for night in nights:
+            figures = {model: {"latency_ms": night + 1.0} for model in "ab"}
+            Results("results").compact(store_run("results", PLAN, run_id=f"n{night}", rows=figures))
+        return set(results.glob("_index/*"))
+
+    (full,) = files_after([4, 5])
+    later = files_after([6, 7, 8])
+    assert full in later and len(later) == 2
+    assert sums(results) == {f"n{night}": 2 * (night + 1) for night in range(9)}

@@ -15,8 +15,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from itertools import product
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import fmean, geometric_mean, stdev
 
 import click
 import numpy as np
@@ -33,20 +34,20 @@ TEMPLATE = Path(__file__).with_name("slowed_model.py")
 
 def write_zoo(zoo: Path, python: str, compared: dict[int, int], backend: str) -> None:
     for model in MODELS:
-        params = {"source": str(BUILT_IN_MODELS / model / "model.py"), "products": 0}
+        params = {"source": str(BUILT_IN_MODELS / model / "model.py"), "additions": 0}
         percents = [percent for percent in compared if percent]
         question = json.dumps([params, BATCH_SIZE, [one / 100 for one in percents], backend])
         # With the allocator that the arms will have, on which a step's time depends.
         environment = case_environment(os.environ, {}, 1, {}, steady=True)
         command = [python, "-W", "ignore", TEMPLATE, question]
         answer = subprocess.check_output(command, env=environment)
-        products = dict(zip(percents, json.loads(answer), strict=True))
+        additions = dict(zip(percents, json.loads(answer), strict=True))
         for percent, count in compared.items():
             for copy in range(count):
                 folder = zoo / f"{model}-{percent}-{copy}"
                 folder.mkdir(parents=True)
                 shutil.copy(TEMPLATE, folder / "model.py")
-                metadata = {"params": params | {"products": products.get(percent, 0)}}
+                metadata = {"params": params | {"additions": additions.get(percent, 0)}}
                 (folder / "metadata.yaml").write_text(json.dumps(metadata))
 
 
@@ -122,6 +123,14 @@ def main(
             f"in {fmean(len(row.pair_ratios) for row in cases):.1f} pairs; the fixed rule:",
             f"{sum(ratio > FIXED_RULE for ratio in ratios)} slower and",
             f"{sum(ratio < 1 / FIXED_RULE for ratio in ratios)} faster of {len(ratios)}",
+        )
+    for model, percent in product(MODELS, compared):
+        cases = [row for row in rows if row.model.startswith(f"{model}-{percent}-")]
+        scatter = fmean(stdev(row.pair_ratios) for row in cases)
+        print(
+            f"{model}, {percent}% added: {geometric_mean(row.ratio for row in cases) - 1:+.1%},",
+            f"{sum(row.verdict in ('regressed', 'improved') for row in cases)} of {len(cases)},",
+            f"{fmean(len(row.pair_ratios) for row in cases):.0f} pairs, scatter {scatter:.1%}",
         )
     unchanged = [row for row in rows if not percent_of(row.model)]
     noise = {

@@ -1,6 +1,6 @@
 """A built-in model with real work added to its step, for compare_proof.py.
 
-Run as a script, it prints how many small matrix products make each of the given slowdowns.
+Run as a script, it prints how many additions make each of the given slowdowns.
 """
 
 import json
@@ -12,34 +12,34 @@ from time import perf_counter
 
 import torch
 
-ADDED = {"products": 0}
+ADDED = {"additions": 0}
 
 
-def multiply(matrix: torch.Tensor) -> None:
-    # Both arms do a few, since the first of a step costs many times what the rest do.
-    for _ in range(3 + ADDED["products"]):
-        torch.mm(matrix, matrix)
+def add_up(written: torch.Tensor) -> None:
+    # Even the smallest call of torch is over 1% of a quick step, too coarse to make 2% from.
+    # Python keeps the smallest integers ready, so those would cost less than the rest.
+    sum(range(1000, 1000 + ADDED["additions"]))
 
 
 # An operator that claims to write, so that a compiler can neither see into it nor drop it.
 LIBRARY = torch.library.Library("slowed", "DEF")
-LIBRARY.define("multiply(Tensor(a!) matrix) -> ()")
-LIBRARY.impl("multiply", multiply, "CPU")
-LIBRARY.impl("multiply", lambda matrix: None, "Meta")
+LIBRARY.define("add_up(Tensor(a!) written) -> ()")
+LIBRARY.impl("add_up", add_up, "CPU")
+LIBRARY.impl("add_up", lambda written: None, "Meta")
 
 
 class Slowed(torch.nn.Module):
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
-        self.model, self.matrix = model, torch.rand(16, 16)
+        self.model, self.written = model, torch.zeros(1)
 
     def forward(self, *args, **kwargs):
-        torch.ops.slowed.multiply(self.matrix)
+        torch.ops.slowed.add_up(self.written)
         return self.model(*args, **kwargs)
 
 
 def build(params: dict) -> Slowed:
-    ADDED["products"] = params["products"] if os.environ.get("SLOWED") == "1" else 0
+    ADDED["additions"] = params["additions"] if os.environ.get("SLOWED") == "1" else 0
     return Slowed(runpy.run_path(params["source"])["build"](scale="tiny"))
 
 
@@ -47,27 +47,27 @@ def example_inputs(batch_size: int, params: dict):
     return runpy.run_path(params["source"])["example_inputs"](batch_size, scale="tiny")
 
 
-def products_for(params: dict, batch_size: int, slowdowns: list[float], backend: str) -> list[int]:
+def work_for(params: dict, batch_size: int, slowdowns: list[float], backend: str) -> list[int]:
     """Measured in one process, step against step, where nothing else differs."""
     model, inputs = build(params).eval(), example_inputs(batch_size, params)
     model = model if backend == "eager" else torch.compile(model, backend=backend)
 
-    def step_s(products: int) -> float:
-        ADDED["products"], started = products, perf_counter()
+    def step_s(additions: int) -> float:
+        ADDED["additions"], started = additions, perf_counter()
         model(**inputs) if isinstance(inputs, dict) else model(*inputs)
         return perf_counter() - started
 
-    def slowdown(products: int) -> float:
-        return median(step_s(products) / step_s(0) for _ in range(600)) - 1
+    def slowdown(additions: int) -> float:
+        return median(step_s(additions) / step_s(0) for _ in range(600)) - 1
 
-    slowdown(0)
-    each = slowdown(50) / 50
-    tenth = round(0.1 / each)
-    each = slowdown(tenth) / tenth
-    return [round(wanted / each) for wanted in slowdowns]
+    step_s(0)
+    # An addition takes about 10 ns, so this is a slowdown near those wanted, and easy to measure.
+    additions = round(0.05 * median(step_s(0) for _ in range(50)) / 1e-8)
+    slower = slowdown(additions)
+    return [round(additions * wanted / slower) for wanted in slowdowns]
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with torch.no_grad():
-        print(json.dumps(products_for(*json.loads(sys.argv[1]))))
+        print(json.dumps(work_for(*json.loads(sys.argv[1]))))

@@ -60,6 +60,24 @@ def estimate(
     return Estimate(math.exp(centre), low, high, 1 - 2 * tail)
 
 
+@dataclass(frozen=True)
+class _Alarm:
+    """`tail` is one case's chance of error, at one look and in one direction."""
+
+    tail: float
+    cases: int
+
+    def change_shown(self, ratios: Sequence[float], pairs: int | None = None) -> Judgement | None:
+        """That there is a change must hold for the whole plan; its size, for this case."""
+        strict = estimate(ratios, self.tail / self.cases, pairs, _LEAST_SCATTER)
+        size = estimate(ratios, self.tail, pairs, _LEAST_SCATTER)
+        if strict.low and size.low and strict.low > 1 and size.low > 1 + SMALLEST_CHANGE:
+            return Judgement("regressed", size)
+        if strict.high and size.high and strict.high < 1 and size.high < 1 - SMALLEST_CHANGE:
+            return Judgement("improved", size)
+        return None
+
+
 def judge(
     ratios: Sequence[float],
     rules: ComparisonRules,
@@ -71,7 +89,7 @@ def judge(
 
     A figure that `only_alarms` is too noisy to rule anything out: it passes unless it looks slow.
     """
-    alarm_tail = rules.false_alarm / (cases * len(rules.metrics) * _LOOKS * 2)
+    alarm = _Alarm(rules.false_alarm / (len(rules.metrics) * _LOOKS * 2), cases)
     fresh = ratios[SCREENING_PAIRS:]
     last = last or len(ratios) >= MOST_PAIRS
     if not (last or len(ratios) == SCREENING_PAIRS or len(fresh) in CONFIRMING_PAIRS):
@@ -82,8 +100,8 @@ def judge(
         judged, miss_tail = ratios[:SCREENING_PAIRS], _CHANCE_OF_A_MISS / 2
     else:
         judged, miss_tail = fresh, _CHANCE_OF_A_MISS / 2 / _LOOKS
-        if change := _change_shown(strict := estimate(fresh, alarm_tail, None, _LEAST_SCATTER)):
-            return Judgement(change, strict)
+        if change := alarm.change_shown(fresh):
+            return change
 
     bounds = estimate(judged, miss_tail)
     if only_alarms and bounds.ratio < 1 + rules.tolerance:
@@ -92,25 +110,17 @@ def judge(
         # A smaller change is worth going on for only if the most pairs may show it.
         looks_slower = bounds.ratio > 1 + max(SMALLEST_CHANGE, rules.tolerance / 3)
         promising = (
-            looks_slower and (len(fresh) < _PAIRS_TO_GIVE_UP or _may_yet_show(judged, alarm_tail))
-        ) or _change_shown(estimate(judged, alarm_tail, CONFIRMING_PAIRS[-1], _LEAST_SCATTER))
+            looks_slower and (len(fresh) < _PAIRS_TO_GIVE_UP or _may_yet_show(judged, alarm))
+        ) or alarm.change_shown(judged, CONFIRMING_PAIRS[-1])
         if last or not (promising or bounds.ratio < 1 - rules.tolerance):
             return Judgement("pass", bounds)
     return Judgement("inconclusive", bounds) if last else None
 
 
-def _may_yet_show(ratios: Sequence[float], alarm_tail: float) -> bool:
+def _may_yet_show(ratios: Sequence[float], alarm: _Alarm) -> bool:
     """Whether the most pairs would show a slowdown, if those so far happen to understate it."""
     usual = estimate(ratios, _CHANCE_OF_GIVING_UP_WRONGLY)
     assert usual.high
     hoped = [ratio * usual.high / usual.ratio for ratio in ratios]
-    projected = estimate(hoped, alarm_tail, CONFIRMING_PAIRS[-1], _LEAST_SCATTER)
-    return _change_shown(projected) == "regressed"
-
-
-def _change_shown(bounds: Estimate) -> Verdict | None:
-    if bounds.low is not None and bounds.low > 1 + SMALLEST_CHANGE:
-        return "regressed"
-    if bounds.high is not None and bounds.high < 1 - SMALLEST_CHANGE:
-        return "improved"
-    return None
+    change = alarm.change_shown(hoped, CONFIRMING_PAIRS[-1])
+    return change is not None and change.verdict == "regressed"

@@ -220,7 +220,10 @@ def test_a_slowdown_of_every_tenth_step_is_caught_by_the_mean(worker):
     )
     comparison = Comparison(**ARMS)
     row = worker.measure(
-        step, top=ON_A_FAKE_CLOCK + "calls = []", config={"comparison": comparison}
+        step,
+        top=ON_A_FAKE_CLOCK + "calls = []",
+        method={"repeat": 5},
+        config={"comparison": comparison},
     )
     assert (row.ratio, row.mean_ratio) == (1, pytest.approx(1.2)), row.reason
     assert (row.verdict, row.verdict_reason) == ("regressed", "mean step +20.0%")

@@ -52,7 +52,7 @@ def test_slowdowns_are_caught_and_seldom_passed(slowdown, caught):
 def test_a_slowdown_of_two_percent_is_not_given_up_on_while_more_pairs_may_show_it():
     rng = random.Random(0)
     verdicts = Counter(
-        decide(lambda: 1.02 * math.exp(rng.gauss(0, 0.011)), cases=40)[0].verdict
+        decide(lambda: 1.02 * math.exp(rng.gauss(0, 0.013)), cases=100)[0].verdict
         for _ in range(1000)
     )
     assert verdicts["regressed"] >= 900
@@ -64,6 +64,12 @@ def test_looking_often_stays_within_the_chance_allowed_even_at_a_change_of_exact
         decide(lambda: 1.01 * math.exp(rng.gauss(0, 0.02)), cases=1)[0].verdict for _ in range(3000)
     )
     assert verdicts["regressed"] + verdicts["improved"] <= 0.01 * 3000
+
+
+def test_arms_that_differ_by_half_a_percent_in_every_case_raise_no_more_alarms():
+    rng = random.Random(0)
+    runs = [simulated_run(rng, 0.005) for _ in range(200)]
+    assert sum(bool(run["regressed"] + run["improved"]) for run in runs) <= 2
 
 
 def test_the_interval_is_students():
@@ -86,7 +92,7 @@ def test_screening_never_accuses_and_its_pairs_are_no_part_of_the_confirmation()
     [
         (1.0, 0.001, "pass", 3),
         (1.008, 0.0001, "pass", 3),
-        (1.02, 0.0001, "regressed", 12),
+        (1.02, 0.0001, "regressed", 9),
         (0.9, 0.001, "improved", 7),
         (1.0, 0.2, "inconclusive", sequential.MOST_PAIRS),
     ],

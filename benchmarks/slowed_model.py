@@ -5,10 +5,12 @@ Run as a script, it prints how many additions make each of the given slowdowns.
 
 import json
 import os
-import runpy
 import sys
+from functools import cache
+from importlib.util import module_from_spec, spec_from_file_location
 from statistics import median
 from time import perf_counter
+from types import ModuleType
 
 import torch
 
@@ -38,13 +40,22 @@ class Slowed(torch.nn.Module):
         return self.model(*args, **kwargs)
 
 
+@cache
+def imported(source: str) -> ModuleType:
+    spec = spec_from_file_location("unslowed", source)
+    # Dynamo looks a function's module up by its name.
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def build(params: dict) -> Slowed:
     ADDED["additions"] = params["additions"] if os.environ.get("SLOWED") == "1" else 0
-    return Slowed(runpy.run_path(params["source"])["build"](scale="tiny"))
+    return Slowed(imported(params["source"]).build(scale="tiny"))
 
 
 def example_inputs(batch_size: int, params: dict):
-    return runpy.run_path(params["source"])["example_inputs"](batch_size, scale="tiny")
+    return imported(params["source"]).example_inputs(batch_size, scale="tiny")
 
 
 def work_for(params: dict, batch_size: int, slowdowns: list[float], backend: str) -> list[int]:

@@ -16,7 +16,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 TARGET_S = 2.0
-TIGHTER_TARGETS_S = {"aggregate query": 0.5, "gate against ten runs": 1.0}
+TIGHTER_TARGETS_S = {"aggregate query": 1.0, "gate against ten runs": 1.0}
 TARGET_BYTES = 10**9
 SAMPLES_PER_ROW = 30
 AGGREGATE = (
@@ -36,7 +36,7 @@ def fill(folder: Path, runs: int, cases: int, seed: int) -> None:
     import numpy as np
     import pyarrow as pa
 
-    from benchfleet.scheduler.store import index, parquet, row_files
+    from benchfleet.scheduler.store import parquet, row_files
     from benchfleet.scheduler.store.parquet import to_table
     from benchfleet.scheduler.store.results import Results
     from benchfleet.scheduler.store.run import PLAN, encode_plan
@@ -91,8 +91,6 @@ def fill(folder: Path, runs: int, cases: int, seed: int) -> None:
         run.folder.write(PLAN, plan_file)
         run.begin(plan, Invocation(partition_ids=(0,), started_at=started_at))
         row_files.write(run.folder, f"rows+{night:016x}", table)
-        if night % index.FEWEST_RUNS == index.FEWEST_RUNS - 1:
-            results.update_index()
 
 
 def fill_all(folder: Path, runs: int, rows: int, cases: int) -> None:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from benchfleet.schemas.device import names_card
+from benchfleet.schemas.variants import plain_variant, same_variant, variant_labels
 
 # Rows of one model that agree in these are the same case.
 SETTING_COLUMNS = ("kind", "mode", "backend", "precision", "variant")
@@ -65,15 +66,6 @@ def is_comparison(row: object) -> bool:
     return getattr(row, "verdict", None) is not None
 
 
-def variant_labels(variant: str) -> list[str]:
-    """Without those that change nothing."""
-    return [label for label in variant.split(",") if label not in ("default", "mode=default")]
-
-
-def plain_variant(variant: str | None) -> str | None:
-    return (",".join(variant_labels(variant)) or "default") if variant else None
-
-
 def setting_label(row: object) -> str:
     """A row's setting in a few words. Defaults and unknowns go unsaid."""
     return _label(*[getattr(row, column, None) for column in LABEL_COLUMNS])
@@ -91,8 +83,17 @@ def _side_by_side(old: object, new: object) -> Iterator[tuple[str, Any, Any]]:
         if column == "model_source" and not all(_value(row, "model_text") for row in (old, new)):
             # A row that has no `model_text` has that hash in `model_source`.
             yield column, _text_hash(old), _text_hash(new)
+        elif column == "variant" and all(_value(row, "amp_dtype") for row in (old, new)):
+            # That column says it, even of a file whose name does not say what is usual.
+            yield column, _without_amp(old), _without_amp(new)
         else:
             yield column, _value(old, column), _value(new, column)
+
+
+def _without_amp(row: object) -> str | None:
+    if (variant := _value(row, "variant")) is None:
+        return None
+    return ",".join(x for x in variant_labels(variant) if not x.startswith("amp=")) or "default"
 
 
 def _text_hash(row: object) -> Any:
@@ -108,7 +109,7 @@ def _value(row: object, column: str) -> Any:
 
 def _same(column: str, one: Any, other: Any) -> bool:
     if column == "variant":
-        return set(one.split(",")) == set(other.split(","))
+        return same_variant(one, other)
     if column == "device_name":
         # A file's name gives a card in one word. Full names that share words are other cards.
         short, full = sorted((one, other), key=len)

@@ -31,6 +31,8 @@ class Invocation(Schema):
     partition_ids: tuple[int, ...]
     named_run: bool = False
     output: str | None = None
+    # Its place among the folder's runs, if the clock was behind one that came before it.
+    counts_from: datetime | None = None
 
 
 class Origin(Schema):

@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 
 from benchfleet.scheduler.analysis.columns import column_values
 from benchfleet.scheduler.analysis.metrics import STARTS, passing_doubts_on
-from benchfleet.scheduler.store.run import UNDATED, RunFolder
+from benchfleet.scheduler.formats.file_names import FileSeries
+from benchfleet.scheduler.formats.importing import series_of
+from benchfleet.scheduler.store.run import UNDATED, RunFolder, readable
 from benchfleet.schemas import identity
-from benchfleet.schemas.identity import mismatches, plain_variant, setting_label
+from benchfleet.schemas.identity import mismatches, setting_label
+from benchfleet.schemas.variants import plain_variant
 
 
 class Provenance(NamedTuple):
@@ -108,8 +111,9 @@ def _read_points(
     lines: dict[Any, list[Point]] = defaultdict(list)
     provenances: dict[Any, Provenance] = {}
     about = (columns[0], "status", "verdict", "suite", "suspect")
-    for index, run in enumerate(runs):
-        table = run.table([*about, *Provenance._fields, *_LINE_COLUMNS, *columns[1:], "lanes"])
+    read = [*about, *Provenance._fields, *_LINE_COLUMNS, *columns[1:], "lanes"]
+    places = {run: index for index, run in enumerate(runs)}
+    for run, (table, series) in readable(runs, lambda run: (run.table(read), series_of(run))):
         values = {name: column_values(table[name]) for name in table.column_names}
         for relative in columns[1:]:
             pairs = zip(values[columns[0]], values[relative], strict=True)
@@ -137,9 +141,29 @@ def _read_points(
                     provenances[origin] = Provenance(*origin)
                 note = "; ".join(passing_doubts_on(columns[0], suspect)) if suspect else ""
                 doubts = "; ".join(suspect or ())
-                point = Point(index, value, provenances[origin], suites[name], 1, note, doubts)
-                lines[key].append(point)
-    return {_LineKey._make(key): points for key, points in lines.items()}
+                point = Point(
+                    places[run], value, provenances[origin], suites[name], 1, note, doubts
+                )
+                lines[key, series].append(point)
+    return _by_series({(_LineKey._make(key), one): points for (key, one), points in lines.items()})
+
+
+def _by_series(lines: dict[Any, list[Point]]) -> dict[Any, list[Point]]:
+    """Where a model was imported from several series of files, its variant says from which."""
+    of_model: dict[str, set[FileSeries]] = defaultdict(set)
+    for key, series in lines:
+        of_model[key.model] |= {series} - {None}
+    parted: dict[Any, list[Point]] = defaultdict(list)
+    for (key, series), points in lines.items():
+        if series:
+            shared = frozenset.intersection(*(one.words for one in of_model[key.model]))
+            label = "file=" + "_".join(sorted(series.words - shared))
+            variant = f"{key.variant},{label}" if series.words - shared else key.variant
+            key = key._replace(
+                variant=plain_variant(variant), amp_dtype=key.amp_dtype or series.amp_dtype
+            )
+        parted[key] += points
+    return {key: sorted(points, key=lambda point: point.run) for key, points in parted.items()}
 
 
 def _joined(lines: dict[Any, list[Point]]) -> dict[Any, list[Point]]:

@@ -10,9 +10,10 @@ from benchfleet.scheduler.analysis import Record
 from benchfleet.scheduler.analysis.tables import Column, marked
 from benchfleet.scheduler.store.run import PLAN, RunFolder
 from benchfleet.schemas.errors import UserError
-from benchfleet.schemas.identity import mismatches, setting_label, variant_labels
+from benchfleet.schemas.identity import mismatches, setting_label
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.text import as_text
+from benchfleet.schemas.variants import variant_labels
 
 _RUNS_LOOKED_BACK = 3
 # What the variants of one case differ in, and what follows from that.

@@ -52,7 +52,6 @@ def import_command(paths: tuple[Path, ...], results: str, date: str | None) -> E
         counts.update(rows=imported.rows, new=imported.rows > 0, known=imported.known)
         counts.update(undated=not imported.dated)
 
-    Results(results, warn).update_index()
     if counts["undated"]:
         warn(f"{counts['undated']} file(s) have no date, so count as the oldest; --date gives one")
     print(

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -76,7 +77,8 @@ def gate_command(
 
     from benchfleet.scheduler.analysis.explain import add_causes
     from benchfleet.scheduler.analysis.gate.gate import GateRules, gate, read_waivers
-    from benchfleet.scheduler.analysis.gate.sides import GateSide, open_side
+    from benchfleet.scheduler.analysis.gate.sides import open_side
+    from benchfleet.scheduler.analysis.gate.update import baseline_to_update
     from benchfleet.scheduler.analysis.gate.update import update as update_baseline
     from benchfleet.scheduler.cli.output import gate as gate_output
     from benchfleet.scheduler.formats.text.text_file import write_text
@@ -85,24 +87,18 @@ def gate_command(
     rules = GateRules(
         threshold, metrics, frozenset(allow), read_waivers(waivers) if waivers else Waivers()
     )
-    baseline = GateSide(expected, []) if update and _is_absent(expected) else open_side(expected)
-    outcome = gate(open_side(actual), baseline, rules)
-    add_causes(outcome)
-    for warning in outcome.warnings:
-        warn(warning)
-    gate_output.print_outcome(outcome, output_format)
-    if junit:
-        write_text(junit, gate_output.junit(outcome))
-    if not update:
-        return outcome.exit_code()
-    for warning in update_baseline(outcome, baseline):
-        warn(warning)
+    actual_side = open_side(actual)
+    with baseline_to_update(expected) if update else nullcontext(open_side(expected)) as baseline:
+        outcome = gate(actual_side, baseline, rules)
+        add_causes(outcome)
+        for warning in outcome.warnings:
+            warn(warning)
+        gate_output.print_outcome(outcome, output_format)
+        if junit:
+            write_text(junit, gate_output.junit(outcome))
+        if not update:
+            return outcome.exit_code()
+        for warning in update_baseline(outcome, baseline):
+            warn(warning)
     say(f"updated {expected}")
     return ExitCode.OK
-
-
-def _is_absent(location: str) -> bool:
-    from benchfleet.scheduler.store.folder import Folder
-
-    path = Path(location).expanduser()
-    return not (Folder.at(location).exists() if "://" in location else path.exists())

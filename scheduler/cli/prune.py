@@ -73,8 +73,6 @@ def prune_command(
         sizes = [size for one in runs for size in one.dropped(drop).values()]
         for one in runs if yes else ():
             remove(one, drop)
-        if yes:
-            store.update_index()
     amount = f"{len(sizes)} file(s), {sum(sizes) / 1e6:.1f} MB"
     if not runs:
         say(store.describe_emptiness())

@@ -110,6 +110,7 @@ def bundle_command(
     from benchfleet.model_zoo.metadata_edit import with_input_set
     from benchfleet.scheduler.formats.text.text_file import TextFile, read_text
     from benchfleet.scheduler.store.folder import write_atomically
+    from benchfleet.scheduler.store.updating import updating_file
     from benchfleet.scheduler.worker.parents import lone_process
     from benchfleet.scheduler.worker.process.channel import CaseEnded, InfrastructureFault
 
@@ -120,16 +121,23 @@ def bundle_command(
     stored = f"inputs/{name}.bundle"
     entry = {"file": stored} | ({} if detections is None else {"detections": detections})
     path = model / METADATA_FILE
-    metadata = read_text(path) if path.exists() else TextFile(path, "")
-    edited = with_input_set(path, metadata.text, name, entry)
+
+    def edited() -> tuple[TextFile, str]:
+        metadata = read_text(path) if path.exists() else TextFile(path, "")
+        return metadata, with_input_set(path, metadata.text, name, entry)
+
+    # To refuse at once what would be refused after the slow part.
+    edited()
     try:
         with lone_process(python) as process:
             made = process.tmp / "bundle"
             paths = [str(file.absolute()) for file in files]
             bundled = process.commands.bundle(paths, index, str(made), not skip_size_check)
             content = made.read_bytes()
-        write_atomically(model / stored, content)
-        metadata.replace(edited)
+        with updating_file(path):
+            metadata, text = edited()
+            write_atomically(model / stored, content)
+            metadata.replace(text)
     except (CaseEnded, InfrastructureFault, OSError) as error:
         raise UserError(str(error)) from error
     say(

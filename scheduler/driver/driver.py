@@ -29,7 +29,7 @@ from benchfleet.scheduler.worker import zoo_transfer
 from benchfleet.scheduler.worker.messages import Assignment, WorkerConfig
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.comparison import Arm
-from benchfleet.schemas.errors import UserError
+from benchfleet.schemas.errors import IncompleteError, UserError
 
 
 class Driver:
@@ -43,8 +43,17 @@ class Driver:
         self._record: RunRecord | None = None
 
     def run(self) -> RunRecord:
+        try:
+            return self._run()
+        except UserError as error:
+            if self._record and (advice := self._record.rescue()):
+                raise IncompleteError(f"{error}\n{advice}") from error
+            raise
+
+    def _run(self) -> RunRecord:
         options, partitions = self._options, self._source.total_partitions
         self._results.check_usable()
+        self._results.wait_out_outages(self._interrupted)
         if options.resume and not partitions and self._results.runs_in_any_order():
             partitions = len(self._results.run(options.run_id).plan.partitions)
         # Without a number of partitions, the plan has to wait for the number of workers.

@@ -1,5 +1,6 @@
 """This invocation's share of a run: the cases that it owes, and their rows."""
 
+import shlex
 import threading
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ from benchfleet.scheduler.driver.options import RunOptions
 from benchfleet.scheduler.driver.scaling import Scaling
 from benchfleet.scheduler.formats.export import write_file
 from benchfleet.scheduler.plan.planner import check_partition_id
+from benchfleet.scheduler.store.folder import Folder
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import RunFolder
 from benchfleet.scheduler.worker.messages import Assignment, Outcome, Ready, end_row, new_row
@@ -22,6 +24,7 @@ from benchfleet.schemas.status import FAILURES, Status
 
 INTERRUPTED = "the run was interrupted"
 _CHECK_FOLDER_EVERY_S = 2
+_UNSAVED = "benchfleet-unsaved"
 
 
 class RunRecord:
@@ -47,6 +50,7 @@ class RunRecord:
         self.repeated = 0
         self._waiting = {case.case_id: case for case in self.to_run}
         self._unsaved: list[Row] = []
+        self._invocation: Invocation | None = None
         self._attempts: Counter[str] = Counter()
         self._scaling = Scaling(plan)
         self._not_run, self._opened, self._checked_at = 0, False, 0.0
@@ -57,13 +61,16 @@ class RunRecord:
         with self._lock:
             if self._opened:
                 return
-            named = self._options.run_id is not None
-            invocation = Invocation(
-                partition_ids=self.partition_ids, named_run=named, output=self._output
-            )
             with self._results.folder.locked():
-                self.run = self._find_run()
-                self.run.begin(self.plan, invocation)
+                self.run, now = self._find_run(), datetime.now(UTC)
+                self._invocation = Invocation(
+                    started_at=now,
+                    counts_from=self._results.counts_from(self.run, now),
+                    partition_ids=self.partition_ids,
+                    named_run=self._options.run_id is not None,
+                    output=self._output,
+                )
+                self.run.begin(self.plan, self._invocation)
             for _, row in self.run.attempts():
                 self._attempts[row.case_id] = max(self._attempts[row.case_id], row.attempt)
             for row in self.run.rows() if self._resumes else ():
@@ -76,14 +83,16 @@ class RunRecord:
             if (row := outcome.row).case_id in self._waiting:
                 row.worker = worker
                 self._scaling.fill(row)
-                self.run.evidence.add(outcome.evidence)
-                row = self.run.attach(
-                    self._completed(row), outcome.log, outcome.trace, outcome.debug
-                )
-                if final:
-                    self._unsaved.append(row)
-                    del self._waiting[row.case_id]
-                else:
+                self._completed(row)
+                try:
+                    self.run.evidence.add(outcome.evidence)
+                    row = self.run.attach(row, outcome.log, outcome.trace, outcome.debug)
+                finally:
+                    # Its figures are worth keeping even if its log cannot be stored.
+                    if final:
+                        self._unsaved.append(row)
+                        del self._waiting[row.case_id]
+                if not final:
                     self.run.add_rows([row], final=False)
 
     def save(self) -> None:
@@ -91,6 +100,20 @@ class RunRecord:
             if self._unsaved:
                 self.run.add_rows(self._unsaved)
                 self._unsaved = []
+
+    def rescue(self) -> str | None:
+        """Keeps on this machine the rows that a remote store never took, and says where."""
+        with self._lock:
+            if self.run.folder.is_local or not (self._unsaved and self._invocation):
+                return None
+            here = Folder.at(str(self._options.working_folder / _UNSAVED / self.run.run_id))
+            (kept := RunFolder(here)).begin(self.plan, self._invocation)
+            kept.add_rows(self._unsaved)
+        return (
+            f"{len(self._unsaved)} row(s) are kept on this machine. To add them to the run: "
+            f"benchfleet merge {shlex.quote(here.location)} --results "
+            + shlex.quote(self._results.folder.location)
+        )
 
     def pass_over(self, case: Case, status: Status, why: str, like: Ready | None = None) -> Row:
         """Gives a row to a case that takes more devices than there are, which are `like` that."""

@@ -8,6 +8,7 @@ from benchfleet.scheduler.formats.text.csv_table import read_records
 from benchfleet.scheduler.formats.text.text_file import read_text
 from benchfleet.scheduler.plan.costs import SETTING_FIELDS, Observation
 from benchfleet.scheduler.store.results import Results
+from benchfleet.scheduler.store.run import readable
 from benchfleet.schemas.case import Case
 from benchfleet.schemas.errors import Warn
 from benchfleet.schemas.identity import is_comparison
@@ -65,10 +66,10 @@ def _from_results(location: str, cases: Sequence[Case], warn: Warn) -> list[Obse
     case_ids = {case.case_id for case in cases}
     observations: list[Observation] = []
     usable = 0
-    for run in reversed(Results.open(location).runs()):
-        rows = run.rows()
+    newest_first = reversed(Results.open(location).runs())
+    for run, (rows, planned) in readable(newest_first, lambda r: (r.rows(), r.planned_cases())):
         # Its other shards may be planning now, and must not see rows that the first did not.
-        if {case.case_id for case in run.planned_cases()} == case_ids and run.missing_cases(rows):
+        if {case.case_id for case in planned} == case_ids and run.missing_cases(rows):
             warn(f"--history leaves out run {run.run_id}, an unfinished run of these same cases")
             continue
         observations[:0] = [

@@ -19,6 +19,7 @@ from benchfleet.scheduler.formats.upstream import records as upstream_records
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.identity import IDENTITY_COLUMNS
 from benchfleet.schemas.row import Row, Whole
+from benchfleet.schemas.variants import variant_labels
 
 _OPERATOR_TYPE = "micro-benchmark"
 _MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
@@ -146,11 +147,12 @@ def _setting(
         **{name: stated.count(name) for name in _COUNTS},
     }
     setting["device_name"] = setting["device_name"] or cell(extra.get("arch"))
+    setting["amp_dtype"] = setting["amp_dtype"] or setting_in(dtype).get("amp_dtype")
     labels = [label for flag, label in _SWITCHES.items() if extra.get(flag) is True]
     compile_mode = cell(extra.get("inductor_compile_mode"))
     labels += [compile_mode and f"mode={compile_mode}", cell(extra.get("quantization"))]
     if any(labels):
-        setting["variant"] = variant_of([*named_variant.split(","), *labels])
+        setting["variant"] = variant_of([*variant_labels(named_variant), *labels])
     return {name: value for name, value in setting.items() if value}
 
 

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import PurePath
+from typing import NamedTuple
 
 from benchfleet.scheduler.formats.foreign import Columns
+from benchfleet.schemas.variants import variant_labels
 
 CPP_WRAPPER = "TORCHINDUCTOR_CPP_WRAPPER=1"
 
@@ -51,13 +54,47 @@ _DATE = re.compile(
 )
 
 
+_PHRASES = [
+    *(*_SWITCHES, *_BACKENDS, *(word for axis in _AXES.values() for word in axis)),
+    *("with_cudagraphs", "max_autotune", "deterministic_perf", "timm_models", "default"),
+    *("performance", "accuracy"),
+]
+_KNOWN = re.compile(rf"(?<=_)(?:{'|'.join(sorted(_PHRASES, key=len, reverse=True))})(?=_)")
+# A number or a commit's hash tells one night from the next, and no setting from another.
+_SERIAL = re.compile(r"(night(ly)?|run|day|build|job|shard|part)?\d+|g?(?=.*\d)[0-9a-f]{7,40}")
+
+
+class FileSeries(NamedTuple):
+    """Files are one series only if their names agree in this, as well as in their setting."""
+
+    words: frozenset[str]
+    # Rows that an earlier release imported do not have it.
+    amp_dtype: str | None
+    names_a_setting: bool
+
+
+def series_in(file_name: str) -> FileSeries:
+    setting = setting_in(stem := PurePath(file_name).stem)
+    return FileSeries(unknown_words(stem), setting.get("amp_dtype"), bool(setting))
+
+
+def unknown_words(file_stem: str) -> frozenset[str]:
+    rest = _CARD.sub("", _QUANTISATION.sub("", _KNOWN.sub("", _normal(file_stem))))
+    return frozenset(word for word in rest.split("_") if word and not _SERIAL.fullmatch(word))
+
+
+def _normal(file_stem: str) -> str:
+    return f"_{re.sub(r'[^a-z0-9]+', '_', _DATE.sub('', file_stem).lower())}_"
+
+
 def setting_in(file_stem: str) -> Columns:
-    name = f"_{re.sub(r'[^a-z0-9]+', '_', _DATE.sub('', file_stem).lower())}_"
-    setting: Columns = {}
+    name, setting = _normal(file_stem), Columns()
     for axis, words in _AXES.items():
         found = {value for word, value in words.items() if f"_{word}_" in name}
         if len(found) == 1 or "amp" in found:
             setting[axis] = min(found)
+        if "amp" in found and len(halves := found & {"float16", "bfloat16"}) == 1:
+            (setting["amp_dtype"],) = halves
     if backend := next((word for word in _BACKENDS if f"_{word}_" in name), None):
         setting["backend"] = backend.removeprefix("inductor_")
     labels = [label for words, label in _SWITCHES.items() if f"_{words}_" in name]
@@ -67,8 +104,8 @@ def setting_in(file_stem: str) -> Columns:
     labels += _QUANTISATION.findall(name)
     cards = _CARD.findall(name)
     if nightly := _NIGHTLY.fullmatch(name):
-        labels += _unknown_words(nightly["variant"] or "")
-        cards = _unknown_words(nightly["card"]) or cards
+        labels += _other_words(nightly["variant"] or "")
+        cards = _other_words(nightly["card"]) or cards
     if labels or re.search("_(with_cudagraphs|default)_", name):
         setting["variant"] = variant_of(labels)
     if card := "_".join(cards).replace("x86_zen", "zen") or ("amd" if "_rocm_" in name else None):
@@ -76,7 +113,7 @@ def setting_in(file_stem: str) -> Columns:
     return setting
 
 
-def _unknown_words(part: str) -> list[str]:
+def _other_words(part: str) -> list[str]:
     known = "_".join([*_SWITCHES, *_BACKENDS, *(word for axis in _AXES.values() for word in axis)])
     said = {*known.split("_"), "with", "default", "max", "perf", "models", "quant", "notset"}
     said.add("accuracy")
@@ -92,7 +129,7 @@ def variant_on(variant: str | None, device: str | None) -> str | None:
     """Only CUDA has cudagraphs to switch off."""
     if variant is None or device in (None, "cuda"):
         return variant
-    return variant_of([label for label in variant.split(",") if label != "no_cudagraphs"])
+    return variant_of([label for label in variant_labels(variant) if label != "no_cudagraphs"])
 
 
 def date_in(path: str) -> datetime | None:

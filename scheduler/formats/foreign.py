@@ -71,9 +71,8 @@ class FileCases:
             self.places[first].append(record.place)
             record.file.note("repeated rows", f"{record.where}: {name} {REPEATED}")
             return
-        case_id = "-".join(
-            filter(None, [name, case.get("mode"), case["kind"], key, size and str(size)])
-        )
+        parts = [name, case.get("mode"), case["kind"], key, size, case.get("amp_dtype")]
+        case_id = "-".join(map(str, filter(None, parts)))
         case_id += f"-{identity}" * (case_id in self.places)
         known[name, identity, size] = case_id
         known.setdefault((name, identity, "any"), case_id)

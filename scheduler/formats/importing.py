@@ -9,24 +9,24 @@ from datetime import datetime
 from pathlib import Path
 
 from benchfleet.scheduler.formats.dashboard import read_dashboard
-from benchfleet.scheduler.formats.file_names import date_in
+from benchfleet.scheduler.formats.file_names import FileSeries, date_in, series_in
 from benchfleet.scheduler.formats.foreign import Columns, ForeignFile
 from benchfleet.scheduler.formats.pytest_benchmark import read_pytest_benchmark
 from benchfleet.scheduler.formats.text.csv_table import CsvFile
 from benchfleet.scheduler.formats.text.json_file import cell, read_values
 from benchfleet.scheduler.formats.text.text_file import TextFile, decode, read_bytes
-from benchfleet.scheduler.formats.upstream import release_summary
+from benchfleet.scheduler.formats.upstream import precisions, release_summary
 from benchfleet.scheduler.formats.upstream.tables import read_table, table_with, with_header
 from benchfleet.scheduler.store.results import Results
-from benchfleet.scheduler.store.run import ORIGIN, PLAN, ImportedRun
+from benchfleet.scheduler.store.run import ORIGIN, PLAN, ImportedRun, RunFolder
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.run import Origin
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 _JSON_START = re.compile(r"\s*(\{|\[\s*[\[\]{])")
 _HEADERS = (
-    "that we know. It needs `name` with `speedup`, `abs_latency` or `accuracy`; `Case Name` with "
-    "`Execution Time`; or `Benchmark` with a column for each release"
+    "that we know. It needs `name` with `speedup`, `abs_latency`, `accuracy` or a column for each "
+    "precision; `Case Name` with `Execution Time`; or `Benchmark` with a column for each release"
 )
 
 
@@ -66,6 +66,13 @@ def _walk(top: Path, problems: list[OSError]) -> Iterator[Path]:
 
 def _naturally(path: Path) -> list[str]:
     return [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in path.parts]
+
+
+def series_of(run: RunFolder) -> FileSeries | None:
+    """None unless it was imported."""
+    if isinstance(run, ImportedRun) and not run.origin.accepted:
+        return series_in(run.origin.source)
+    return None
 
 
 def to_row(columns: Columns, **origin: object) -> Row:
@@ -111,8 +118,12 @@ def read_any(file: TextFile) -> ForeignFile:
     csv_file = CsvFile(with_header(file), _is_header, _HEADERS)
     if table := table_with(csv_file.header):
         return read_table(csv_file, table)
+    if precisions.is_header(csv_file.header):
+        return precisions.read_precisions(csv_file)
     return release_summary.read_release_summary(csv_file)
 
 
 def _is_header(header: Sequence[str]) -> bool:
-    return table_with(header) is not None or release_summary.is_header(header)
+    return any(
+        knows(header) for knows in (table_with, precisions.is_header, release_summary.is_header)
+    )

@@ -3,6 +3,7 @@
 import os
 import secrets
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -20,10 +21,41 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _REQUESTS_AT_ONCE = 16
+_LONGEST_OUTAGE_S = 600
+_RETRY_EVERY_S = 1
 
 
 def warn_on_stderr(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
+@dataclass
+class Patience:
+    """Waits for a remote store to come back. All who use the store share one deadline."""
+
+    is_interrupted: Callable[[], bool]
+    _failing_since: float | None = None
+
+    def call(self, action: Callable[[], T], folder: "Folder") -> T:
+        while True:
+            try:
+                result = action()
+            except FileNotFoundError:
+                raise
+            except OSError as error:
+                if self._failing_since is None:
+                    self._failing_since = time.monotonic()
+                    folder.warn(
+                        f"cannot reach {folder.location}: {error}. The rows are kept, and it is "
+                        f"tried again for up to {_LONGEST_OUTAGE_S:g} s"
+                    )
+                waited_s = time.monotonic() - (self._failing_since or time.monotonic())
+                if waited_s > _LONGEST_OUTAGE_S or self.is_interrupted():
+                    raise
+                time.sleep(_RETRY_EVERY_S)
+            else:
+                self._failing_since = None
+                return result
 
 
 @dataclass(frozen=True)
@@ -32,7 +64,7 @@ class Folder:
     path: str
     location: str
     warn: Warn = field(compare=False)
-    _ignore: Callable[[str], None] = field(compare=False)
+    patience: Patience | None = field(default=None, compare=False)
 
     @classmethod
     def at(cls, location: str, warn: Warn = warn_on_stderr) -> "Folder":
@@ -46,14 +78,11 @@ class Folder:
         if as_utf8(location) != location:
             raise UserError(f"{as_utf8(location)}: DuckDB and Arrow need a path that is UTF-8")
 
-        @cache
-        def ignore(file: str) -> None:
-            warn(f"{printable(file)} is left alone: benchfleet did not write it under that name")
-
+        warn = cache(warn)
         if not location.startswith("s3://"):
-            return cls(fs.LocalFileSystem(), location, location, warn, ignore)
+            return cls(fs.LocalFileSystem(), location, location, warn)
         location = location.rstrip("/")
-        return cls(_s3(), location.removeprefix("s3://"), location, warn, ignore)
+        return cls(_s3(), location.removeprefix("s3://"), location, warn)
 
     @property
     def is_local(self) -> bool:
@@ -71,8 +100,9 @@ class Folder:
         return replace(self, path=f"{self.path}/{name}", location=f"{self.location}/{name}")
 
     def exists(self, name: str = "") -> bool:
+        path = f"{self.path}/{name}".rstrip("/")
         with self._reading(name):
-            found = self.filesystem.get_file_info(f"{self.path}/{name}".rstrip("/"))
+            found = self._request(lambda: self.filesystem.get_file_info(path))
         return bool(found.type != fs.FileType.NotFound)
 
     def files(self, recursive: bool = False) -> list[str]:
@@ -92,17 +122,24 @@ class Folder:
             if is_ours(name):
                 ours.append(name)
             else:
-                self._ignore(f"{self.location}/{name}")
+                file = printable(f"{self.location}/{name}")
+                self.warn(f"{file} is left alone: benchfleet did not write it under that name")
         return ours
 
     def read(self, name: str) -> bytes:
-        with self._reading(name):
-            if self.is_local:
-                return Path(self.path, name).read_bytes()
+        def download() -> bytes:
             with self.filesystem.open_input_file(f"{self.path}/{name}") as file:
                 return bytes(file.read())
 
+        with self._reading(name):
+            return Path(self.path, name).read_bytes() if self.is_local else self._request(download)
+
     def write(self, name: str, content: bytes) -> None:
+        def upload() -> None:
+            # An object appears only once its upload is complete.
+            with self.filesystem.open_output_stream(path, compression=None) as file:
+                file.write(content)
+
         with self._writing(name) as path:
             if self.is_local:
                 try:
@@ -111,13 +148,11 @@ class Folder:
                     # The folder was moved or removed under the write, which makes it again.
                     write_atomically(Path(path), content)
             else:
-                # An object appears only once its upload is complete.
-                with self.filesystem.open_output_stream(path, compression=None) as file:
-                    file.write(content)
+                self._request(upload)
 
     def delete(self, name: str) -> None:
         with self._writing(name) as path, suppress(FileNotFoundError):
-            self.filesystem.delete_file(path)
+            self._request(lambda: self.filesystem.delete_file(path))
 
     def sync(self) -> None:
         """Makes the names of the files written so far survive a power cut."""
@@ -159,11 +194,15 @@ class Folder:
                 with suppress(FileNotFoundError), os.scandir(self.path) as entries:
                     kinds = {entry.name: (entry.is_file(), entry.is_dir()) for entry in entries}
             else:
-                found = self.filesystem.get_file_info(fs.FileSelector(self.path, True))
+                inside = fs.FileSelector(self.path, True)
+                found = self._request(lambda: self.filesystem.get_file_info(inside))
                 kinds = {entry.base_name: (entry.is_file, not entry.is_file) for entry in found}
         visible = [name for name in kinds if not name.startswith(".")]
         names = self.ours_among(visible, lambda name: name.isascii() or as_utf8(name) == name)
         return [n for n in names if kinds[n][0]], [n for n in names if kinds[n][1]]
+
+    def _request(self, action: Callable[[], T]) -> T:
+        return self.patience.call(action, self) if self.patience else action()
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:

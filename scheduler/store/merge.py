@@ -22,7 +22,7 @@ def merge(sources: list[RunFolder], results: Results) -> list[RunFolder]:
     _refuse_unlike(sources)
     targets: dict[str, RunFolder] = {}
     with results.folder.locked():
-        for source in sorted(sources, key=RunFolder.started_at):
+        for source in sorted(sources, key=RunFolder.position):
             target = _target_for(source, results)
             _copy(source, target)
             targets[target.run_id] = target
@@ -53,9 +53,8 @@ def _refuse_unlike(sources: list[RunFolder]) -> None:
 
 def _target_for(source: RunFolder, results: Results) -> RunFolder:
     invocations = source.invocations()
-    ids = {invocation.invocation_id for invocation in invocations}
     for run in results.runs():
-        if any(invocation.invocation_id in ids for invocation in run.invocations()):
+        if run.marks & source.marks:
             return run
     run_id = source.run_id if any(invocation.named_run for invocation in invocations) else None
     plan, started = source.plan, source.started_partitions()

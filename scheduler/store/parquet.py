@@ -127,7 +127,7 @@ def encode(tables: Iterable[pa.Table], name: str, to_keep: bool = True) -> bytes
     if not to_keep:
         # The driver would spend most of its time on these.
         options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    with pq.ParquetWriter(buffer, schema, **options) as writer:
+    with pq.ParquetWriter(buffer, schema, write_page_checksum=True, **options) as writer:
         for table in chain([first], rest):
             writer.write_table(table, row_group_size=ROWS_PER_GROUP)
     return bytes(buffer.getvalue())
@@ -139,7 +139,7 @@ def decode(content: bytes, place: str, name: str, columns: Sequence[str] = ()) -
     Those that a later release added are kept, so that compaction does not lose them.
     """
     try:
-        file = pq.ParquetFile(pa.BufferReader(content))
+        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
         marks = file.metadata.metadata or {}
         if VERSION_KEY not in marks or marks.get(_NAME_KEY, name.encode()) != name.encode():
             return None

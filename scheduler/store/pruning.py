@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,12 +17,14 @@ from benchfleet.scheduler.store.folder import Folder
 from benchfleet.scheduler.store.heartbeat import heartbeat_file, heartbeats
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import INVOCATIONS, ORIGIN, PLAN, ImportedRun, RunFolder
+from benchfleet.schemas.errors import UserError
 
 Droppable = Literal["logs", "traces", "runs"]
 
 _DAY_S = 86400
 # A driver on another machine may be cut off or suspended, and come back.
 _SILENT_FOR_GOOD_S = _DAY_S
+_LINK_DEPTH = 3
 _EVIDENCE_FILE = re.compile(rf"{EVIDENCE}/[0-9a-f]{{16}}\.gz")
 _PATH_COLUMNS = {"log_path": "_logs/", "trace_path": "_traces/", "debug_path": "_debug/"}
 
@@ -53,19 +55,25 @@ class RunFiles:
 
 def survey(results: Results, rules: PruneRules) -> list[RunFiles]:
     """Oldest first. It changes nothing."""
-    runs = results.runs()
-    links = [run for run in runs if run.folder is not results.folder and _is_link(run.folder)]
-    linked = {run.folder.real_path for run in links}
+    folders = {run.folder.real_path: run for one in results.runs() for run in (*one.copies, one)}
+    linked = _link_targets(results.folder)
     found, counted = [], 0
-    for run in reversed([run for run in runs if run not in links]):
-        age_days = _age_days(run)
-        logs, traces, rest, run_ids = _our_files(run)
-        kept = _protection(run, run_ids, linked)
+    for run in reversed(folders.values()):
+        age_days = None
+        try:
+            age_days = _age_days(run)
+            logs, traces, rest, run_ids = _our_files(run)
+            kept = _protection(run, run_ids, linked)
+        except UserError as error:
+            run.folder.warn(f"run {run.run_id} is left as it is: {error}")
+            logs, traces, rest, kept = {}, {}, {}, "it is damaged"
         # A baseline or a copy must not use up the places of the runs that the user means.
         counted += kept is None
         if not kept and counted <= rules.keep_last:
             kept = "the latest" if rules.keep_last == 1 else f"among the last {rules.keep_last}"
-        if not kept and age_days is not None and age_days < (rules.older_than_days or 0):
+        if not kept and age_days is None and rules.older_than_days:
+            kept = "its age is not known"
+        if not kept and (age_days or 0) < (rules.older_than_days or 0):
             kept = f"not older than {rules.older_than_days:g} days"
         found.append(RunFiles(run, age_days, logs, traces, rest, kept))
     return found[::-1]
@@ -82,15 +90,33 @@ def remove(files: RunFiles, drop: Collection[Droppable]) -> None:
         _remove_if_empty(folder, str(PurePosixPath(folder.path, inner)))
 
 
-def _is_link(folder: Folder) -> bool:
-    return folder.is_local and Path(folder.path).is_symlink()
+def _link_targets(results: Folder) -> set[str]:
+    """Where links lead, and the folders above those places.
+
+    Nothing records a link, so they are looked for in the results, beside them and where we stand.
+    """
+    if not results.is_local:
+        return set()
+    places = {Path(results.path), Path(results.path).parent, Path.cwd()}
+    links = {Path(results.path), *(link for place in places for link in _links_in(place))}
+    targets = {Path(os.path.realpath(link)) for link in links if link.is_symlink()}
+    return {str(path) for target in targets for path in (target, *target.parents)}
+
+
+def _links_in(folder: Path, depth: int = _LINK_DEPTH) -> Iterator[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                yield Path(entry)
+            elif depth > 1 and entry.is_dir() and not os.path.ismount(entry):
+                yield from _links_in(Path(entry), depth - 1)
 
 
 def _age_days(run: RunFolder) -> float | None:
-    """From when it was last added to. None if an earlier `prune` left it no date."""
-    times = [invocation.started_at for invocation in run.invocations()]
+    """From when it was last added to. None if nothing in it has a date."""
+    times = [max(pair) for pair in run.dates()]
     if isinstance(run, ImportedRun):
-        times = [run.origin.measured_at or run.origin.stored_at]
+        times = times or [run.origin.stored_at]
     return max(0, (datetime.now(UTC) - max(times)).total_seconds()) / _DAY_S if times else None
 
 

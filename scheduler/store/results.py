@@ -1,14 +1,28 @@
 """A results folder: runs side by side, and the rules by which an invocation joins one."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from itertools import compress, count
 
-from benchfleet.scheduler.store import index
-from benchfleet.scheduler.store.folder import Folder, warn_on_stderr
-from benchfleet.scheduler.store.row_files import compact, is_compacted, list_names, was_cut_short
-from benchfleet.scheduler.store.run import ORIGIN, PLAN, ImportedRun, RunFolder
+from benchfleet.scheduler.store.copies import without_copies
+from benchfleet.scheduler.store.folder import Folder, Patience, warn_on_stderr
+from benchfleet.scheduler.store.row_files import (
+    IMPORTED,
+    compact,
+    file_name,
+    is_ours,
+    was_cut_short,
+)
+from benchfleet.scheduler.store.run import (
+    INVOCATIONS,
+    ORIGIN,
+    PLAN,
+    ImportedRun,
+    RunFolder,
+    readable,
+)
 from benchfleet.schemas.errors import IncompleteError, UserError, Warn, did_you_mean
 from benchfleet.schemas.plan import Plan
 from benchfleet.schemas.run import check_run_id, new_stamp
@@ -38,6 +52,11 @@ class Results:
         except IncompleteError as error:
             raise UserError(str(error)) from error
 
+    def wait_out_outages(self, is_interrupted: Callable[[], bool]) -> None:
+        """For a run, once the store has proved usable: a wrong address should fail at once."""
+        if not self.folder.is_local:
+            self.folder = replace(self.folder, patience=Patience(is_interrupted))
+
     def runs(self) -> list[RunFolder]:
         """Oldest first."""
         runs = self.runs_in_any_order()
@@ -45,11 +64,25 @@ class Results:
         return [runs[k] for k in sorted(range(len(runs)), key=positions.__getitem__)]
 
     def runs_in_any_order(self) -> list[RunFolder]:
-        """Quicker than `runs`, since it opens no file."""
-        if itself := _run_in(self.folder):
+        """Each run once, though it may have been copied or linked to. Quicker than `runs`."""
+        return without_copies(self.folder, self._run_folders())
+
+    def _run_folders(self) -> list[RunFolder]:
+        if itself := _declared_run_in(self.folder):
             return [itself]
         folders = [self.folder / name for name in self.folder.folders()]
-        return [run for run in self.folder.map(_run_in, folders) if run]
+        found = [run for run in self.folder.map(_run_in, folders) if run]
+        return found or [*filter(None, [_run_in(self.folder)])]
+
+    def counts_from(self, run: RunFolder, now: datetime) -> datetime | None:
+        """Where a new invocation of `run` belongs, if the clock would put it too early."""
+        if run.invocation_files():
+            earliest = run.position()[0]
+        elif runs := self.runs():
+            earliest = runs[-1].position()[0] + timedelta(microseconds=1)
+        else:
+            return None
+        return earliest if now < earliest else None
 
     def describe_emptiness(self) -> str:
         """The usual cause is a folder of shards' folders."""
@@ -60,31 +93,18 @@ class Results:
         return f"{location} holds no run"
 
     def refuse_single_run(self) -> None:
-        if _run_in(self.folder):
+        if _declared_run_in(self.folder):
             raise UserError(f"{self.folder.location} is one run: give the folder that holds it")
 
     def compact(self, run: RunFolder) -> None:
         """Compacts `run`, and finishes any other compaction here that was cut short."""
         compact(run.folder)
         run.restore_if_gone()
-        others = [other.folder for other in self.runs_in_any_order()]
+        others = [other.folder for other in self._run_folders()]
         for folder in compress(others, self.folder.map(was_cut_short, others)):
             # Damage in another run is reported to whoever reads that run.
             with suppress(UserError):
                 compact(folder)
-        self.update_index()
-
-    def update_index(self) -> None:
-        runs = [run.folder for run in self.runs_in_any_order() if run.folder is not self.folder]
-        try:
-            finished = [
-                f"{run.path.rpartition('/')[2]}/{names[0]}"
-                for run, names in zip(runs, self.folder.map(list_names, runs), strict=True)
-                if len(names) == 1 and is_compacted(names[0])
-            ]
-            index.update(self.folder, finished)
-        except UserError as error:
-            self.folder.warn(f"queries will be slower, since their index is out of date: {error}")
 
     def run(self, run_id: str | None = None) -> RunFolder:
         """The run of that id, or else the latest."""
@@ -93,12 +113,14 @@ class Results:
     def run_and_earlier(self, run_id: str | None = None) -> tuple[RunFolder, list[RunFolder]]:
         if not (runs := self.runs()):
             raise IncompleteError(self.describe_emptiness())
-        ids = [run.run_id for run in runs]
-        if run_id is not None and run_id not in ids:
-            hint = did_you_mean(run_id, ids)
-            raise UserError(f"{self.folder.location} holds no run '{run_id}'{hint}")
-        position = -1 if run_id is None else ids.index(run_id)
-        return runs[position], runs[:position]
+        if run_id is None:
+            return runs[-1], runs[:-1]
+        for position, run in enumerate(runs):
+            for one in (run, *run.copies):
+                if one.run_id == run_id:
+                    return one, runs[:position]
+        hint = did_you_mean(run_id, [run.run_id for run in runs])
+        raise UserError(f"{self.folder.location} holds no run '{run_id}'{hint}")
 
     def run_to_resume(self, plan: Plan, run_id: str | None) -> RunFolder:
         run = (None if run_id else self._latest_of(plan)) or self.run(run_id)
@@ -129,22 +151,40 @@ class Results:
         return next(
             run
             for run in runs
-            if not run.folder.exists(PLAN)
+            if not _run_in(run.folder)
             or (
                 run.started_partitions().isdisjoint(partition_ids)
-                and (latest is None or run.started_at() >= latest.started_at())
+                and (latest is None or run.position()[0] >= latest.position()[0])
             )
         )
 
     def _latest_of(self, plan: Plan) -> RunFolder | None:
         newest_first = (run for run in reversed(self.runs()) if not isinstance(run, ImportedRun))
-        return next((r for r in newest_first if r.plan.fingerprint == plan.fingerprint), None)
+        fingerprints = readable(newest_first, lambda run: run.plan.fingerprint)
+        return next((run for run, one in fingerprints if one == plan.fingerprint), None)
+
+
+def _declared_run_in(folder: Folder) -> RunFolder | None:
+    if folder.exists(PLAN):
+        return RunFolder(folder)
+    if folder.exists(ORIGIN):
+        return ImportedRun(folder)
+    return RunFolder(folder) if (folder / INVOCATIONS).files() else None
 
 
 def _run_in(folder: Folder) -> RunFolder | None:
-    if folder.exists(PLAN):
-        return RunFolder(folder)
-    return ImportedRun(folder) if folder.exists(ORIGIN) else None
+    """A folder that has lost all but its rows is still a run, and may be the latest."""
+    if run := _declared_run_in(folder):
+        return run
+    try:
+        names = folder.files()
+    except UserError:
+        # Such as `lost+found`, which is none of ours.
+        return None
+    if file_name(IMPORTED) in names:
+        folder.warn(f"{folder.location} is left out: it has no {ORIGIN}, so may not be whole")
+        return None
+    return RunFolder(folder) if any(map(is_ours, names)) else None
 
 
 def _refuse_changed_plan(run: RunFolder, plan: Plan) -> None:

@@ -57,6 +57,10 @@ def _case_label(case_id: str, attempt: int) -> str:
     return f"{readable[:160]}-{attempt}"
 
 
+def is_ours(name: str) -> bool:
+    return _OURS.fullmatch(name) is not None
+
+
 def is_compacted(name: str) -> bool:
     return re.match(_MANY, name.rpartition("/")[2]) is not None
 
@@ -73,7 +77,7 @@ def list_names(folder: Folder, final: bool = True) -> list[str]:
     names, again = listed(), listed()
     while not set(names) <= set(again) or any(map(is_compacted, set(again) - set(names))):
         names, again = again, listed()
-    return folder.ours_among(names, _OURS.fullmatch)
+    return folder.ours_among(names, is_ours)
 
 
 def read(folder: Folder, final: bool = True, columns: Sequence[str] = ()) -> dict[str, pa.Table]:

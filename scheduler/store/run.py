@@ -6,7 +6,8 @@ Names that start with `_` are invisible to pyarrow and pandas, and only final ro
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count, islice, takewhile
@@ -28,6 +29,7 @@ from benchfleet.schemas.text import as_utf8
 from benchfleet.schemas.validation import check_data
 
 S = TypeVar("S", bound=BaseModel)
+T = TypeVar("T")
 
 PLAN = "_plan.json"
 ORIGIN = "_origin.json"
@@ -39,6 +41,8 @@ _INVOCATION_FILE = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}\.json")
 class RunFolder:
     def __init__(self, folder: Folder) -> None:
         self.folder, self.evidence = folder, EvidenceFolder(folder)
+        # The other folders beside it that hold this same run.
+        self.copies: list[RunFolder] = []
         self._begun: tuple[Plan, Invocation] | None = None
 
     @cached_property
@@ -46,26 +50,57 @@ class RunFolder:
         return self.folder.name
 
     @cached_property
+    def marks(self) -> set[object]:
+        """What a copy of its folder has too, and no other run. It opens no file."""
+        rows = frozenset(row_files.list_names(self.folder))
+        return {self.folder.real_path, *self.invocation_files(), *([rows] if rows else [])}
+
+    @cached_property
     def plan(self) -> Plan:
-        return decode_plan(self.folder.read(PLAN), f"{self.folder.location}/{PLAN}")
+        return decode_plan(self._plan_file(), f"{self.folder.location}/{PLAN}")
+
+    def _plan_file(self) -> bytes:
+        if not self.folder.exists(PLAN):
+            raise UserError(
+                f"{self.folder.location} has lost its {PLAN}, so nothing says which cases it "
+                "should have. Put the file back, or name another run; `query` still reads its rows"
+            )
+        return self.folder.read(PLAN)
+
+    def invocation_files(self) -> list[str]:
+        folder = self.folder / INVOCATIONS
+        return folder.ours_among(folder.files(), _INVOCATION_FILE.fullmatch)
 
     def invocations(self) -> list[Invocation]:
         folder = self.folder / INVOCATIONS
-        names = folder.ours_among(folder.files(), _INVOCATION_FILE.fullmatch)
-        found = [_read_json(folder, name, Invocation) for name in names]
+        found = [_read_json(folder, name, Invocation) for name in self.invocation_files()]
         return sorted(found, key=lambda invocation: invocation.started_at)
 
+    def dates(self) -> list[tuple[datetime, datetime]]:
+        """When it was added to, each with the time that this counts from among other runs.
+
+        Even a damaged run has its place, or the one before it would be taken for the latest.
+        """
+        with suppress(UserError):
+            if found := self.invocations():
+                return [(one.started_at, one.counts_from or one.started_at) for one in found]
+        stamps = (f"{name[:15]}Z" for name in self.invocation_files())
+        times = [datetime.strptime(stamp, "%Y%m%d-%H%M%S%z") for stamp in stamps]
+        with suppress(UserError):
+            times += filter(None, parquet.values(self.table(["finished_at"])["finished_at"]))
+        return [(time, time) for time in times]
+
     def started_at(self) -> datetime:
-        times = (invocation.started_at for invocation in self.invocations())
-        return min(times, default=UNDATED)
+        return min((time for time, _ in self.dates()), default=UNDATED)
 
     def position(self) -> tuple[datetime, datetime, str]:
         """Sorts runs from oldest to newest."""
-        started_at = self.started_at()
-        return started_at, started_at, self.run_id
+        counts_from = min((time for _, time in self.dates()), default=UNDATED)
+        return counts_from, counts_from, self.run_id
 
     def started_partitions(self) -> set[int]:
-        return {k for invocation in self.invocations() for k in invocation.partition_ids}
+        started = {k for invocation in self.invocations() for k in invocation.partition_ids}
+        return started or {*parquet.values(self.table(["partition_id"])["partition_id"])} - {None}
 
     def planned_cases(self) -> tuple[Case, ...]:
         return self.plan.cases
@@ -73,7 +108,7 @@ class RunFolder:
     def planned_count(self) -> int:
         """Without the checks that make a large plan slow to read."""
         try:
-            return len(json.loads(self.folder.read(PLAN))["cases"])
+            return len(json.loads(self._plan_file())["cases"])
         except (ValueError, KeyError, TypeError):
             return len(self.plan.cases)
 
@@ -183,13 +218,27 @@ class RunFolder:
         self.restore_if_gone()
 
 
+def readable(
+    runs: Iterable[RunFolder], read: Callable[[RunFolder], T]
+) -> Iterator[tuple[RunFolder, T]]:
+    """Each run with what was read of it. One that is damaged is named, and left out."""
+    for run in runs:
+        try:
+            value = read(run)
+        except UserError as error:
+            run.folder.warn(f"run {run.run_id} is left out: {error}")
+        else:
+            yield run, value
+
+
 def _file_of(invocation: Invocation) -> str:
     return f"{INVOCATIONS}/{invocation.invocation_id}.json"
 
 
 def _write_json(folder: Folder, name: str, value: BaseModel) -> None:
     # Pydantic's own JSON cannot hold a path that is not UTF-8.
-    folder.write(name, json.dumps(value.model_dump(), default=datetime.isoformat).encode())
+    fields = value.model_dump(exclude_none=True)
+    folder.write(name, json.dumps(fields, default=datetime.isoformat).encode())
 
 
 def _read_json(folder: Folder, name: str, schema: type[S]) -> S:
@@ -216,11 +265,20 @@ class ImportedRun(RunFolder):
     def planned_cases(self) -> tuple[Case, ...]:
         return ()
 
-    def started_at(self) -> datetime:
-        return self.origin.measured_at or UNDATED
+    @cached_property
+    def marks(self) -> set[object]:
+        # The file holds the microsecond at which the run was stored.
+        return {self.folder.real_path, self.folder.read(ORIGIN)}
+
+    def dates(self) -> list[tuple[datetime, datetime]]:
+        with suppress(UserError):
+            return [(time, time)] if (time := self.origin.measured_at) else []
+        return super().dates()
 
     def position(self) -> tuple[datetime, datetime, str]:
-        return self.started_at(), self.origin.stored_at, self.run_id
+        with suppress(UserError):
+            return self.started_at(), self.origin.stored_at, self.run_id
+        return super().position()
 
     def store(self, rows: Iterable[Row], origin: Origin) -> None:
         """`rows` are taken a few at a time, since each takes kilobytes until it is in a table."""

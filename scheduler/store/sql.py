@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import duckdb
 import pyarrow as pa
 
-from benchfleet.scheduler.store import index, row_files
+from benchfleet.scheduler.store import row_files
 from benchfleet.scheduler.store.folder import Folder
-from benchfleet.scheduler.store.parquet import ROW_SCHEMA, SAMPLES
+from benchfleet.scheduler.store.parquet import ROW_SCHEMA
 from benchfleet.scheduler.store.results import Results
 from benchfleet.schemas.errors import IncompleteError, UserError
 
@@ -38,11 +38,9 @@ class _Files:
     compacted: list[str]
     loose: list[str]
     superseded: list[str]
-    # Files of the index, in place of compacted ones.
-    indexed: list[str] = field(default_factory=list)
 
     def all(self) -> list[str]:
-        return self.compacted + self.loose + self.superseded + self.indexed
+        return self.compacted + self.loose + self.superseded
 
 
 def query(results: Results, sql: str) -> pa.Table:
@@ -56,8 +54,6 @@ def stream(results: Results, sql: str) -> Iterator[pa.Table]:
     """
     with_attempts = "attempts" in sql.lower()
     files, begun = _list_files(results, with_attempts), False
-    if not (with_attempts or any(column in sql.lower() for column in SAMPLES)):
-        files = _with_index(results.folder, files)
     while True:
         try:
             with _connect(results.folder, files, with_attempts) as database:
@@ -71,8 +67,7 @@ def stream(results: Results, sql: str) -> Iterator[pa.Table]:
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             before, files = files, _list_files(results, with_attempts)
             # If a file has gone, a compaction replaced it, and the query is worth another try.
-            # So it is if it wanted a column that the index lacks, as `*` does.
-            if set(before.all()) <= set(files.all()) or (before.indexed and begun):
+            if set(before.all()) <= set(files.all()):
                 raise UserError(f"{error}{_quoting_hint(str(error), sql)}") from error
             if begun:
                 cause = "a run was compacted while it was being printed: ask again"
@@ -91,13 +86,6 @@ def _one_query(database: duckdb.DuckDBPyConnection, sql: str) -> str:
             database.extract_statements(bracketed := f"from ({text[:end].decode()}\n)")
             return bracketed
     raise UserError("query is read-only: give exactly one SELECT statement")
-
-
-def _with_index(folder: Folder, files: _Files) -> _Files:
-    found = index.usable(folder, [path.removeprefix(f"{folder.path}/") for path in files.compacted])
-    covered = {f"{folder.path}/{path}" for sources in found.values() for path in sources}
-    others = [path for path in files.compacted if path not in covered]
-    return _Files(others, files.loose, [], [f"{folder.path}/{name}" for name in found])
 
 
 def _quoting_hint(message: str, sql: str) -> str:
@@ -136,13 +124,9 @@ def _connect(folder: Folder, files: _Files, with_attempts: bool) -> duckdb.DuckD
         return name
 
     parts = [f"(from {source('compacted', files.compacted)})"] if files.compacted else []
-    if files.loose or not (parts or files.indexed):
+    if files.loose or not parts:
         # First, so that they are read before a compaction has long to replace them.
         parts.insert(0, f"(from {source('loose', files.loose)} {_LAST})")
-    if files.indexed:
-        # It raises only if the query reads such a column, and then before any row is printed.
-        lacking = ", ".join(f"error('not indexed')::double[] as {one}" for one in SAMPLES)
-        parts.insert(0, f"(select * replace ({lacking}) from {source('indexed', files.indexed)})")
     database.execute(f"create view results as {' union all '.join(parts)}")
     if with_attempts:
         database.execute(

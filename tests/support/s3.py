@@ -1,7 +1,10 @@
 """A real S3 server, SeaweedFS, on loopback."""
 
 import json
+import select
+import socket
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
 
 from pyarrow import fs
@@ -62,3 +65,31 @@ def s3_server(folder):
         finally:
             server.kill()
             server.wait()
+
+
+class Relay:
+    """Stands between a client and the server, on loopback. While it is `down`, it hangs up."""
+
+    def __init__(self, endpoint):
+        self.down, self._port = False, int(endpoint.rpartition(":")[2])
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.endpoint = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while client := self._listener.accept()[0]:
+                threading.Thread(target=self._carry, args=[client], daemon=True).start()
+
+    def _carry(self, client):
+        with client, socket.create_connection(("127.0.0.1", self._port)) as server:
+            other = {client: server, server: client}
+            with suppress(OSError):
+                while (source := select.select([*other], [], [])[0][0]) and not self.down:
+                    if not (chunk := source.recv(1 << 16)):
+                        return
+                    other[source].sendall(chunk)

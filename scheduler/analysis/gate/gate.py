@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from benchfleet.scheduler.analysis.gate.baseline import Baseline, Settings, look_up
 from benchfleet.scheduler.analysis.gate.judge import Judge
 from benchfleet.scheduler.analysis.gate.outcome import Finding, GateResult, Judged
-from benchfleet.scheduler.analysis.gate.sides import AnyRun, Entry, GateSide, scope_of
+from benchfleet.scheduler.analysis.gate.sides import AnyRun, Entry, GateSide, is_same_run, scope_of
 from benchfleet.scheduler.analysis.gate.warnings import case_warnings, side_warnings
+from benchfleet.scheduler.formats.file_names import FileSeries
 from benchfleet.scheduler.formats.foreign import TARGET
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.identity import setting_label
@@ -38,7 +40,9 @@ def gate(actual: GateSide, expected: GateSide, rules: GateRules) -> GateResult:
     entries = scope.entries
     if expected.file:
         entries = _in_setting_of(expected.runs[-1].entries, entries)
-    baseline = look_up(entries, _before(run, expected.runs))
+    earlier = _before(run, expected.runs)
+    alike = earlier if expected.file else _in_series_of(run, earlier, earlier is expected.runs)
+    baseline = look_up(entries, alike)
     judge, skips = Judge(rules.threshold, rules.metrics), rules.waivers.skip
     cases, skipped, kept = [], [], []
 
@@ -62,7 +66,7 @@ def gate(actual: GateSide, expected: GateSide, rules: GateRules) -> GateResult:
             kept.append((rows.runs[0], old))
     settings, missing = Settings(entries), Finding("missing", "only the baseline has it")
     for source, old in baseline.unmatched:
-        due = scope.owns(old) and _should_have_run(old, settings)
+        due = scope.owns(old) and _should_have_run(old, source, settings)
         judged = due and add(None, old, source, old, missing)
         if not judged or "missing" in rules.allowed:
             kept.append((source, old))
@@ -72,6 +76,11 @@ def gate(actual: GateSide, expected: GateSide, rules: GateRules) -> GateResult:
         *side_warnings(actual, expected, scope, len(entries)),
         *case_warnings(cases, rules.metrics),
     ]
+    if earlier and not alike:
+        warnings.append(
+            f"no file in {expected.location} is of the same series as {run.label}: their names "
+            "differ in other words than a date or a number. Name one with --expected to use it"
+        )
     return GateResult(run, _describe(baseline, expected), cases, skipped, kept, warnings)
 
 
@@ -84,12 +93,26 @@ def _is_flakiness(new: Entry | None, old: Entry | None, finding: Finding) -> boo
 
 
 def _before(actual: AnyRun, runs: list[AnyRun]) -> list[AnyRun]:
-    """Where both sides are one folder, the baseline is the runs that came earlier."""
-    identity = actual.identity
-    position = next((k for k, run in enumerate(runs) if run.identity == identity), None)
+    """Where the baseline holds the actual run too, it is the runs that came earlier."""
+    position = next((k for k, run in enumerate(runs) if is_same_run(run, actual)), None)
     if position is None or len(runs) == 1:
         return runs
     return runs[:position]
+
+
+def _in_series_of(actual: AnyRun, runs: list[AnyRun], is_apart: bool) -> list[AnyRun]:
+    """Without the files whose names differ from the actual's in a word that we do not know."""
+    ours = actual.series or FileSeries(frozenset(), None, False)
+
+    def fits(theirs: FileSeries) -> bool:
+        return theirs.words == ours.words and len({theirs.amp_dtype, ours.amp_dtype} - {None}) < 2
+
+    imported = [run.series for run in runs if run.series]
+    # Such as old.csv and new.csv, which the user has set against each other on purpose.
+    only_names = not (ours.names_a_setting and any(one.names_a_setting for one in imported))
+    if not any(map(fits, imported)) and (not actual.series or (is_apart and only_names)):
+        return runs
+    return [run for run in runs if not run.series or fits(run.series)]
 
 
 def _in_setting_of(in_file: list[Entry], entries: list[Entry]) -> list[Entry]:
@@ -100,11 +123,16 @@ def _in_setting_of(in_file: list[Entry], entries: list[Entry]) -> list[Entry]:
     return on_device or alike or entries
 
 
-def _should_have_run(old: Entry, settings: Settings) -> bool:
-    # A target file mixes settings that are never run together.
-    if old.harness == TARGET and old not in settings:
+def _should_have_run(old: Entry, source: AnyRun, settings: Settings) -> bool:
+    # A file of targets, or with a column for each precision, has settings that are run apart.
+    if old not in settings and (old.harness == TARGET or (old.harness and _precisions(source) > 1)):
         return False
     return old.status != "skipped" or old.kind == "accuracy"
+
+
+@lru_cache(1)
+def _precisions(run: AnyRun) -> int:
+    return len({(entry.precision, entry.amp_dtype) for entry in run.entries}) if run.series else 1
 
 
 def _reason(waivers: Iterable[Waiver], entry: Entry) -> str | None:

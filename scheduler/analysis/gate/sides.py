@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from benchfleet.scheduler.analysis.columns import column_values
 from benchfleet.scheduler.analysis.metrics import METRICS
+from benchfleet.scheduler.formats.file_names import FileSeries, series_in
 from benchfleet.scheduler.formats.foreign import FileCases, ForeignFile
-from benchfleet.scheduler.formats.importing import read_any, to_row
+from benchfleet.scheduler.formats.importing import read_any, series_of, to_row
 from benchfleet.scheduler.formats.text.csv_table import CsvRecord
 from benchfleet.scheduler.formats.text.text_file import read_text
+from benchfleet.scheduler.store.copies import have_same_rows
 from benchfleet.scheduler.store.parquet import WITHOUT_SAMPLES, to_rows, where
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import ImportedRun, RunFolder
@@ -43,11 +45,12 @@ class StoredRun:
     def __init__(self, run: RunFolder) -> None:
         self.run, self.label = run, f"run {run.run_id}"
         self.accepted = isinstance(run, ImportedRun) and run.origin.accepted
+        self.series = series_of(run)
         # How many rows of `compare` were left out, once the run has been read.
         self.left_out = 0
 
     @property
-    def identity(self) -> object:
+    def place(self) -> object:
         return self.run.folder.real_path
 
     @cached_property
@@ -75,8 +78,9 @@ class FileRun:
     accepted, is_comparison, left_out = True, False, 0
 
     def __init__(self, path: Path, number: int, cases: FileCases) -> None:
-        self.label, self.identity, self._cases = str(path), (path.resolve(), number), cases
+        self.label, self.place, self._cases = str(path), (path.resolve(), number), cases
         self._name = path.name
+        self.series: FileSeries | None = series_in(path.name)
 
     @property
     def records(self) -> dict[str, CsvRecord]:
@@ -92,6 +96,12 @@ class FileRun:
 
 
 AnyRun = StoredRun | FileRun
+
+
+def is_same_run(one: AnyRun, other: AnyRun) -> bool:
+    if isinstance(one, StoredRun) and isinstance(other, StoredRun):
+        return have_same_rows(one.run, other.run)
+    return one.place == other.place
 
 
 def _entry(columns: Mapping[str, Any]) -> Entry:

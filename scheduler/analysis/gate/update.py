@@ -1,18 +1,28 @@
 """Makes the actual figures the baseline, in the baseline's own format."""
 
-from collections.abc import Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchfleet.scheduler.analysis.gate.baseline import Settings
 from benchfleet.scheduler.analysis.gate.outcome import GateResult
-from benchfleet.scheduler.analysis.gate.sides import AnyRun, Entry, FileRun, GateSide, StoredRun
+from benchfleet.scheduler.analysis.gate.sides import (
+    AnyRun,
+    Entry,
+    FileRun,
+    GateSide,
+    StoredRun,
+    open_side,
+)
 from benchfleet.scheduler.analysis.metrics import passing_doubts_on
 from benchfleet.scheduler.formats.export import export_text, format_of
 from benchfleet.scheduler.formats.foreign import Revision
-from benchfleet.scheduler.formats.text.text_file import write_text
+from benchfleet.scheduler.formats.text.text_file import is_stream, write_text
+from benchfleet.scheduler.store.folder import Folder
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import ImportedRun
+from benchfleet.scheduler.store.updating import updating_file, updating_folder
 from benchfleet.schemas.errors import IncompleteError, UserError
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.run import Origin, new_stamp
@@ -20,11 +30,30 @@ from benchfleet.schemas.run import Origin, new_stamp
 _FILE_SUFFIXES = (".csv", ".json", ".jsonl")
 
 
+@contextmanager
+def baseline_to_update(location: str) -> Iterator[GateSide]:
+    """No other update can come between reading it and changing it. It need not exist yet."""
+    path = Path(location).expanduser()
+    if _is_file(location):
+        with nullcontext() if is_stream(path) else updating_file(path):
+            yield open_side(location) if path.exists() else GateSide(location, [])
+    else:
+        with updating_folder(Folder.at(location)):
+            yield open_side(location)
+
+
+def _is_file(location: str) -> bool:
+    path = Path(location).expanduser()
+    if "://" in location or path.is_dir():
+        return False
+    return path.exists() or path.suffix.lower() in _FILE_SUFFIXES
+
+
 def update(outcome: GateResult, expected: GateSide) -> list[str]:
     """Returns warnings."""
     if not any(case.actual and case.actual.status == "ok" for case in outcome.cases):
         raise IncompleteError(f"nothing was measured, so {expected.location} is left as it was")
-    if any(run.identity == outcome.actual.identity for run in expected.runs):
+    if any(run.place == outcome.actual.place for run in expected.runs):
         raise UserError("--update needs a baseline apart from the results that it takes")
     rows = {row.case_id: row for row in outcome.actual.rows() if row.status != "not_run"}
     taken = [
@@ -53,7 +82,7 @@ def update(outcome: GateResult, expected: GateSide) -> list[str]:
         added = [row for row, old in taken if old is None]
         sources = outcome.actual.records if isinstance(outcome.actual, FileRun) else {}
         expected.file.revise(Revision(replaced, added, gone - kept, sources))
-    elif path.suffix.lower() in _FILE_SUFFIXES and not path.is_dir():
+    elif _is_file(expected.location):
         text = export_text([row for row, _ in taken], format_of(path))
         write_text(path, text)
     else:
@@ -92,7 +121,7 @@ def _add_run(outcome: GateResult, rows: list[Row], results: Results) -> None:
     blanks = dict.fromkeys((*paths, "partition_id", "total_partitions"))
     rows = [row.model_copy(update=blanks) for row in rows]
     # A clock that is behind the baseline's must not hide the update under an older run.
-    times = [run.started_at() for run in results.runs()[-1:]]
+    times = [run.position()[0] + timedelta(microseconds=1) for run in results.runs()[-1:]]
     actual = outcome.actual
     source = actual.run.folder.location if isinstance(actual, StoredRun) else actual.label
     origin = Origin(source=source, measured_at=max([datetime.now(UTC), *times]), accepted=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from benchfleet.scheduler.analysis.gate.bands import DEFAULT_BASIS, FEWEST_RUNS
 from benchfleet.scheduler.analysis.gate.baseline import Settings
 from benchfleet.scheduler.analysis.gate.outcome import Judged
-from benchfleet.scheduler.analysis.gate.sides import GateSide, RunScope
+from benchfleet.scheduler.analysis.gate.sides import GateSide, RunScope, is_same_run
 from benchfleet.scheduler.analysis.metrics import METRICS
 from benchfleet.scheduler.formats import foreign
 from benchfleet.schemas.identity import setting_label
@@ -39,7 +39,7 @@ def side_warnings(
             yield f"rows of `compare` are left out of {which}: {', '.join(found[-3:])}"
     if run is not actual.runs[-1]:
         yield f"{actual.runs[-1].label} is a comparison, so the older {run.label} is judged"
-    if [other.identity for other in expected.runs] == [run.identity]:
+    if len(expected.runs) == 1 and is_same_run(run, expected.runs[0]):
         yield f"{run.label} is compared with itself: {expected.location} holds no other run"
     if scope.partition:
         yield f"{run.label} is {scope.partition} alone, and is judged on its own cases"

@@ -7,9 +7,10 @@ from typing import Any
 
 from benchfleet.scheduler.analysis import Record
 from benchfleet.scheduler.analysis.report.cells import joined
-from benchfleet.schemas.identity import setting_label, variant_labels
+from benchfleet.schemas.identity import setting_label
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.setting import param_label
+from benchfleet.schemas.variants import variant_labels
 
 # Each with its word in `variant`.
 _SWEPT_COLUMNS = {"prompt_tokens": "prompt", "new_tokens": "new", "world_size": "world_size"}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from benchfleet.scheduler.analysis import Record
 from benchfleet.scheduler.analysis.history import History, Trend, describe_no_shift
@@ -9,7 +10,7 @@ from benchfleet.scheduler.analysis.metrics import ALWAYS_JUDGED
 from benchfleet.scheduler.analysis.report.cells import counted, joined, outcome_words, table, words
 from benchfleet.scheduler.analysis.series import Series
 from benchfleet.scheduler.analysis.tables import SHIFTS
-from benchfleet.scheduler.store.run import RunFolder
+from benchfleet.scheduler.store.run import RunFolder, readable
 from benchfleet.schemas.identity import CONDITIONS, mismatches
 from benchfleet.schemas.row import Row
 
@@ -63,13 +64,9 @@ def _trends_in(history: History, by_model: dict[str, list[Row]]) -> list[tuple[T
 
 
 def _related(earlier: Sequence[RunFolder], models: set[str]) -> list[RunFolder]:
-    related: list[RunFolder] = []
-    for run in reversed(earlier):
-        if len(related) == TREND_RUNS - 1:
-            break
-        if not models.isdisjoint(run.table(["model"])["model"].to_pylist()):
-            related.append(run)
-    return related[::-1]
+    names = readable(reversed(earlier), lambda run: run.table(["model"])["model"].to_pylist())
+    related = (run for run, its_models in names if not models.isdisjoint(its_models))
+    return [*islice(related, TREND_RUNS - 1)][::-1]
 
 
 def _rows_on(series: Series, rows: list[Row], history: History) -> list[Row]:

@@ -9,6 +9,7 @@ from benchfleet.scheduler.formats.text.csv_table import column_name
 from benchfleet.scheduler.formats.text.text_file import TextFile, is_stream, read_text, write_text
 from benchfleet.scheduler.formats.upstream.lines import Line, line_for
 from benchfleet.scheduler.formats.upstream.tables import table_with
+from benchfleet.scheduler.store.updating import updating_file
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.identity import CONDITIONS, SETTING_COLUMNS
 from benchfleet.schemas.row import Row
@@ -32,9 +33,13 @@ def write_csv(rows: list[Row], path: Path, keep_other_models: bool = False) -> l
         return [path]
     for suffix, text in texts.items():
         file = path.with_stem(path.stem + suffix.replace("/", "-"))
-        if keep_other_models and file.exists() and not is_stream(file):
-            text = _with_other_models(text, read_text(file))
-        write_text(file, text)
+        if keep_other_models and not is_stream(file):
+            with updating_file(file):
+                write_text(
+                    file, _with_other_models(text, read_text(file)) if file.exists() else text
+                )
+        else:
+            write_text(file, text)
         paths.append(file)
     return paths
 

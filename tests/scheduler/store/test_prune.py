@@ -163,3 +163,39 @@ def test_in_s3(bucket):
     assert Folder.at(location).folders() == ["day-1", "day-2"]
     assert Folder.at(f"{location}/day-2").files(recursive=True) == ["notes.txt"]
     assert len(query(location)) == 1
+
+
+def test_a_run_that_has_lost_its_invocations_is_as_old_as_its_rows():
+    for days in (3, 0):
+        night(days)
+    shutil.rmtree("results/day-0/_invocations")
+    prune("--drop", "runs", "--older-than", "36500", "--keep-last", "0", "--yes")
+    assert run_ids() == ["day-3", "day-0"]
+
+
+def test_what_has_no_known_age_is_never_old():
+    night(1)
+    Path("results/undated").mkdir()
+    shutil.copy("results/day-1/_plan.json", "results/undated")
+    shown = prune("--drop", "runs", "--older-than", "0.5", "--yes")
+    assert shown["undated"]["kept"] == "its age is not known"
+    assert Path("results/undated/_plan.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        ("baseline", "results/day-9"),
+        ("ci/baselines/main", "results/day-9"),
+        ("results/.good", "results/day-9"),
+        ("results/tags/v1", "results/day-9"),
+        ("plan.json", "results/day-9/_plan.json"),
+    ],
+)
+def test_a_run_that_a_link_leads_to_stays(link, target):
+    for days in (9, 8):
+        night(days)
+    Path(link).parent.mkdir(parents=True, exist_ok=True)
+    Path(link).symlink_to(Path(target).absolute())
+    assert prune(*EVERY_RUN)["day-9"]["kept"] == "a link points to it"
+    assert run_ids() == ["day-9"]

@@ -1,18 +1,24 @@
 """Results in a real S3 server on loopback."""
 
+import os
+import shlex
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from pyarrow.fs import FileSelector
 
+from benchfleet.scheduler.driver.options import RunOptions
+from benchfleet.scheduler.driver.record import RunRecord
 from benchfleet.scheduler.store import row_files
 from benchfleet.scheduler.store.results import Results
+from benchfleet.scheduler.worker.messages import Outcome
 from benchfleet.schemas.errors import UserError
 from tests.scheduler.store.test_compaction import retried_run, what_we_see
-from tests.support.commands import QUICK, cli, finish, query
-from tests.support.s3 import READER
-from tests.support.stores import make_plan, store_run
+from tests.support.commands import QUICK, cli, finish, query, start_run, wait_until
+from tests.support.s3 import READER, Relay
+from tests.support.stores import make_plan, make_row, store_run
 
 
 def test_shards_that_run_at_once_are_one_run(bucket, cluster, zoo, tmp_path):
@@ -77,3 +83,46 @@ def test_compaction_and_an_accepted_baseline(bucket):
     assert what_we_see(location) == before
     assert cli("gate", "--actual", location, "--expected", baseline, "--update").exit_code == 0
     assert len(Results(baseline).run().rows()) == 3
+
+
+@pytest.fixture
+def cut_off(bucket, zoo, tmp_path, request):
+    """A run whose store has just gone away, as its one case ended; the relay; and the store."""
+    began, go = tmp_path / "began", tmp_path / "go"
+    wait = f"open('{began}', 'w').close()\nwhile not os.path.exists('{go}'): time.sleep(0.05)"
+    zoo.add("a", top=f"import os, time\n{wait}")
+    results = f"{bucket}/{request.node.name}"
+    with closing(Relay(os.environ["AWS_ENDPOINT_URL_S3"])) as relay:
+        flags = ["--zoo", zoo, *QUICK, "--executor=local", "--results", results]
+        driver = start_run(
+            *flags, cwd=tmp_path, environment={"AWS_ENDPOINT_URL_S3": relay.endpoint}
+        )
+        wait_until(began.exists)
+        relay.down = True
+        go.touch()
+        assert any("it is tried again" in line for line in driver.stderr)
+        yield driver, relay, results
+
+
+def test_a_run_outlasts_an_outage(cut_off):
+    driver, relay, results = cut_off
+    relay.down = False
+    assert finish(driver).returncode == 0
+    assert [row["status"] for row in query(results)] == ["ok"]
+
+
+def test_rows_that_the_store_never_took_are_kept(bucket, monkeypatch):
+    location = f"{bucket}/never-took"
+    with closing(Relay(os.environ["AWS_ENDPOINT_URL_S3"])) as relay, monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL_S3", relay.endpoint)
+        patch.setattr("benchfleet.scheduler.store.folder._LONGEST_OUTAGE_S", 0)
+        (results := Results(location)).wait_out_outages(lambda: False)
+        record = RunRecord(results, make_plan(["a"]), RunOptions(), print)
+        record.open()
+        relay.down = True
+        row = make_row(record.run, record.plan.cases[0], latency_ms=7)
+        with pytest.raises(UserError, match="cannot write"):
+            record.add(Outcome(row, "its log"), "worker", final=True)
+    command = shlex.split(record.rescue().partition(": benchfleet ")[2])
+    assert cli(*command).exit_code == 0
+    assert [(one["run_id"], one["latency_ms"]) for one in query(location)] == [(row.run_id, 7)]

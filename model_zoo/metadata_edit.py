@@ -1,6 +1,7 @@
 """Adds to the text of a `metadata.yaml`, and keeps its comments and layout."""
 
 import io
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,10 @@ from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.metadata import Metadata
 from benchfleet.schemas.setting import Mode
 from benchfleet.schemas.validation import check_file
+
+# The editor drops a document's markers, and the comments outside them.
+_UP_TO_THE_START = re.compile(r"(([ \t]*(#.*)?|%.*)\n)*---([ \t]+#.*|[ \t]*)(\n|\Z)")
+_FROM_THE_END = re.compile(r"^\.\.\.(\s.*)?\Z", re.MULTILINE | re.DOTALL)
 
 
 def with_input_set(path: Path, text: str, name: str, entry: dict[str, Any]) -> str:
@@ -47,8 +52,12 @@ def with_batch_size(path: Path, text: str, device_name: str, mode: Mode, size: i
 def _edited(path: Path, text: str, section: str, change: Callable[[CommentedMap], None]) -> str:
     editor, edited = YAML(), io.StringIO()
     editor.preserve_quotes, editor.width = True, 1000
+    lines = text.replace("\r\n", "\n")
+    head, tail = _UP_TO_THE_START.match(lines), _FROM_THE_END.search(lines)
+    above, below = head[0].removesuffix("\n") + "\n" if head else "", tail[0] if tail else ""
+    lines = lines[head.end() if head else 0 : len(lines) - len(below)]
     # A file of comments alone has no mapping to keep them.
-    lines = text.replace("\r\n", "\n") + ("" if yaml.safe_load(text) else f"\n{section}:\n")
+    lines += "" if yaml.safe_load(text) else f"\n{section}:\n"
     try:
         document = editor.load(lines.lstrip("\n"))
         _, indent, offset = load_yaml_guess_indent(lines)
@@ -57,7 +66,7 @@ def _edited(path: Path, text: str, section: str, change: Callable[[CommentedMap]
         editor.dump(document, edited)
     except YAMLError as error:
         raise UserError(f"{path} cannot be added to: {error}") from error
-    return edited.getvalue().replace("\n", "\r\n" if "\r\n" in text else "\n")
+    return (above + edited.getvalue() + below).replace("\n", "\r\n" if "\r\n" in text else "\n")
 
 
 def _own_mapping(parent: CommentedMap, key: str) -> CommentedMap:

@@ -295,6 +295,8 @@ class Method:
                    metavar="DIR"), per_arm=False)
     # Where `search-batch-size` stops, if memory has not stopped it.
     max_batch_size: int = 1 << 20
+    # Whether it sets the best size against the one in use, as it must before it writes one.
+    confirm_gain: bool = False
     epochs: int = declare(3, Flag("--epochs", "Of a whole job."), per_arm=False)
     data_dir: str | None = declare(
         None, Flag("--data-dir", "Real data for jobs.  [default: synthetic]", metavar="DIR"),

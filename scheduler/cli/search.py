@@ -28,6 +28,7 @@ _REFUSED = {
     "plan": "give it the plan's own flags",
 }
 _BAR_WIDTH = 30
+_MARKS = ("best", "largest", "in_use")
 
 
 @click.command("search-batch-size", cls=Command, ends_by_itself=True)
@@ -38,7 +39,7 @@ _BAR_WIDTH = 30
     metavar="N",
     help=f"Try none larger.  [default: {Method.max_batch_size}]",
 )
-@click.option("--write", is_flag=True, help="Put the best size into each model's metadata.yaml.")
+@click.option("--write", is_flag=True, help="Put a size that is shown better into metadata.yaml.")
 @format_option()
 @click.pass_obj
 def search_batch_size_command(
@@ -54,7 +55,7 @@ def search_batch_size_command(
     for name, why in _REFUSED.items():
         if flags[name]:
             raise UserError(f"search-batch-size takes no --{name.replace('_', '-')}: {why}")
-    source = plan_source(flags | {"batch_search": True})
+    source = plan_source(flags | {"batch_search": True, "write": write})
     if any(setting.parallel for setting in source.settings):
         raise UserError("search-batch-size works on one device, and a size holds for each rank")
     if write:
@@ -89,13 +90,29 @@ def _write(model: "Model", row: "Row") -> None:
     from benchfleet.model_zoo.folders import METADATA_FILE, folder_of
     from benchfleet.model_zoo.metadata_edit import with_batch_size
     from benchfleet.scheduler.formats.text.text_file import TextFile, read_text
+    from benchfleet.scheduler.store.updating import updating_file
 
     assert row.device_name and row.mode and row.batch_size
-    path = Path(folder_of(model), METADATA_FILE)
-    file = read_text(path) if path.exists() else TextFile(path, "")
-    file.replace(with_batch_size(path, file.text, row.device_name, row.mode, row.batch_size))
-    doubt = "; the search was suspect, so it is worth repeating" if row.suspect else ""
-    say(f"{path}: {row.mode} on {row.device_name} now has batch size {row.batch_size}{doubt}")
+    path, size = Path(folder_of(model), METADATA_FILE), row.batch_size
+    about = f"{path}: {row.mode} on {row.device_name}"
+    if (in_use := next((one for one in _trials(row) if one.get("in_use")), None)) is None:
+        say(f"{about} is left as it was: an earlier release ran this search, so repeat it")
+        return
+    old, outcome = in_use["batch_size"], in_use["outcome"]
+    if old == size:
+        why = "as before"
+    elif in_use["gain"]:
+        why = f"was {old}; it takes {in_use['gain']:.0%} more samples a second"
+    elif outcome not in ("fits", "not tried"):
+        why = f"was {old}, which does not fit: {outcome}"
+    else:
+        why = f"{size} was not shown to be faster" if outcome == "fits" else "it was not tried"
+        say(f"{about} keeps batch size {old}: {why}")
+        return
+    with updating_file(path):
+        file = read_text(path) if path.exists() else TextFile(path, "")
+        file.replace(with_batch_size(path, file.text, row.device_name, row.mode, size))
+    say(f"{about} now has batch size {size} ({why})")
 
 
 def _trials(row: "Row") -> list["Record"]:
@@ -129,7 +146,7 @@ def _print(record: "RunRecord", rows: list["Row"], output_format: str) -> None:
         for trial in trials:
             if throughput := trial.get("throughput_per_s"):
                 trial["curve"] = "#" * max(1, round(_BAR_WIDTH * throughput / highest))
-            trial["found"] = ", ".join(word for word in ("best", "largest") if trial[word]) or None
+            trial["found"] = ", ".join(w.replace("_", " ") for w in _MARKS if trial.get(w)) or None
         title = f"{row.model}: {setting_label(row)} on {row.device_name}"
         print_records(printed_lines(TRIALS, trials), output_format, title=title)
         if row.largest_batch_size == record.plan.method.max_batch_size:

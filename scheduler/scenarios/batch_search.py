@@ -2,10 +2,12 @@
 
 import json
 from dataclasses import dataclass
+from statistics import median
 
 from benchfleet.scheduler.scenarios.base import Scenario, scenario_for
 from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.process.channel import CaseEnded
+from benchfleet.schemas.batch_size import BatchSize, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
 
 # What a size may use of the memory: another driver, torch or neighbour will want the rest.
@@ -18,6 +20,8 @@ _PRECISION = 1 / 16
 # Some models cannot take the smallest sizes, as a batch norm cannot train on one sample.
 _LAST_SIZE_TO_BEGIN_AT = 16
 _TOO_LARGE = ("oom", "timeout")
+# By luck alone, all of one size's trials beat all of another's once in 70 times.
+_CONFIRMING_TRIALS = 4
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ class BatchSearch(Scenario):
     def __init__(self, attempt: Attempt) -> None:
         super().__init__(attempt)
         self._trials: dict[int, TriedSize] = {}
+        # The size that the model has now, and what the best was shown to gain on it.
+        self._in_use: int | None = None
+        self._gain: float | None = None
         self._card_bytes: int | None = None
         free = [attempt.row.available_memory_bytes, attempt.row.cgroup_memory_bytes]
         self._host_bytes = int(_OF_THE_HOST * min(filter(None, free)))
@@ -66,18 +73,37 @@ class BatchSearch(Scenario):
             fitting = [one for one in self._in_order() if one.fits and one.size <= largest]
             best = max(one.throughput for one in fitting)
             chosen = next(one for one in fitting if one.throughput >= (1 - NEAR_THE_BEST) * best)
+            if self.attempt.method.confirm_gain:
+                self._gain = self._shown_gain(chosen)
             self._take_row(chosen)
             self.attempt.row.largest_batch_size = largest
             if busy := [one.size for one in fitting if one.attempt.row.suspect and one != chosen]:
                 self.attempt.doubt(f"the sizes {', '.join(map(str, busy))} were suspect")
         finally:
-            records = [one.record() for one in self._in_order()]
-            self.attempt.row.batch_size_trials = json.dumps(records)
+            self.attempt.row.batch_size_trials = json.dumps(self._records())
+
+    def _records(self) -> list[dict[str, object]]:
+        records = {one.size: one.record() for one in self._in_order()}
+        if size := self._in_use:
+            untried = {"batch_size": size, "outcome": "not tried"}
+            records[size] = records.get(size, untried) | {"in_use": True, "gain": self._gain}
+        return [*records.values()]
 
     def _largest(self) -> int:
-        """Doubles until a size does not fit, and then halves the gap."""
         most = self.attempt.method.max_batch_size
-        low, high = self._first_that_fits(most), None
+        largest = self._largest_from(first := self._first_that_fits(most), most)
+        rules, attempt = self._trials[first].attempt.batch_size_rules, self.attempt
+        usual = resolve_batch_size(rules, attempt.setting, attempt.device)
+        assert isinstance(usual, BatchSize)
+        self._in_use = usual.size
+        # If the size in use fits though a smaller one did not, that was no limit.
+        if usual.size <= most and self._try(usual.size).fits and usual.size > largest:
+            return self._largest_from(usual.size, most)
+        return largest
+
+    def _largest_from(self, low: int, most: int) -> int:
+        """Doubles until a size does not fit, and then halves the gap."""
+        high = None
         while high is None and low < most:
             size = min(2 * low, most)
             low, high = (size, None) if self._try(size).fits else (low, size)
@@ -98,7 +124,29 @@ class BatchSearch(Scenario):
                 )
         return size
 
+    def _shown_gain(self, best: TriedSize) -> float | None:
+        """By fresh trials in turn, since the best was chosen partly for its luck."""
+        in_use = self._trials.get(self._in_use or 0)
+        if not (in_use and in_use.fits) or best.throughput <= in_use.throughput:
+            return None
+        old, new = list[float](), list[float]()
+        for _ in range(_CONFIRMING_TRIALS):
+            trials = self._measure(in_use.size), self._measure(best.size)
+            old.append(trials[0].throughput)
+            new.append(trials[1].throughput)
+            if not all(one.fits for one in trials) or min(new) <= max(old):
+                return None
+        gain = median(new) / median(old) - 1
+        return gain if gain > NEAR_THE_BEST else None
+
     def _try(self, size: int) -> TriedSize:
+        """One failure is no limit: something else may have killed the process, or held it up."""
+        if size not in self._trials:
+            first = self._measure(size)
+            self._trials[size] = self._measure(size) if first.ended else first
+        return self._trials[size]
+
+    def _measure(self, size: int) -> TriedSize:
         whole, name = self.attempt, f"batch size {size}"
         part = Attempt(whole.setup, whole.assignment, Arm(setting={"batch_size": size}), name)
         memory, ended = part.supervision.memory, None
@@ -114,8 +162,7 @@ class BatchSearch(Scenario):
             raise ended
         if part.batch_size_in_doubt and not ended:
             raise CaseEnded("failed", f"the model's inputs do not follow its batch size of {size}")
-        self._trials[size] = TriedSize(size, part, ended, *(() if ended else self._memory(part)))
-        return self._trials[size]
+        return TriedSize(size, part, ended, *(() if ended else self._memory(part)))
 
     def _memory(self, part: Attempt) -> tuple[int | None, float | None]:
         """The bytes used and their share, of whichever memory is the fuller."""

@@ -76,7 +76,7 @@ class Attempt:
         self.trace: bytes | None = None
         self.evidence = EvidenceFiles()
         self.debug: dict[str, bytes] = {}
-        self.batch_size_in_doubt = False
+        self.batch_size_rules, self.batch_size_in_doubt = BatchSizeRules(), False
         memory = TreeMemory(config.memory_limit_bytes, self.model.loader != "command")
         self.supervision = Supervision(config.timeout_s, memory, on_output=self._report_output)
         # The one whose phase and last words explain a failure.
@@ -285,7 +285,8 @@ class Attempt:
             if self.setting.batch_size:
                 raise CaseEnded("skipped", "a batch size was asked for, but this case has none")
             return
-        batch = resolve_batch_size(self._rules(process, declared), self.setting, self.device)
+        self.batch_size_rules = self._rules(process, declared)
+        batch = resolve_batch_size(self.batch_size_rules, self.setting, self.device)
         if isinstance(batch, BatchSizeRefused):
             raise CaseEnded("skipped", batch.reason)
         self.row.batch_size, self.row.batch_size_source = batch.size, batch.source

@@ -120,6 +120,7 @@ def _request(flags: Flags, variants: dict[str, str]) -> Request:
     if flags.get("batch_search"):
         axes |= {"batch_search": [True], "kind": ["performance"], "batch_size": [None]}
         method |= {"max_batch_size": flags["max_batch_size"]} if flags["max_batch_size"] else {}
+        method |= {"confirm_gain": True} if flags["write"] else {}
     operators = {"tag": flags["tag_filter"], "names": flags["operators"]}
     return Request(
         suite=upstream.suite_from(flags),

@@ -87,3 +87,57 @@ def test_a_size_joins_the_cards_entry_and_no_other(tmp_path):
         "nvidia a100": {"train_batch_size": 2, "eval_batch_size": 9},
         "A10": {"train_batch_size": 2},
     }
+
+
+def searched(zoo, tmp_path, step, in_use=2, most=4):
+    """What --write said, and the sizes that it wrote."""
+    folder = zoo.add("model", forward=step, metadata=f"default_eval_bsize: {in_use}\n")
+    flags = ["--zoo", zoo, "--backend=eager", "--executor=local", "-n3", "-t1", "--write"]
+    done = run(*flags, f"--max-batch-size={most}", cwd=tmp_path, command="search-batch-size")
+    assert done.returncode == 0, done.stderr
+    devices = yaml.safe_load((folder / "metadata.yaml").read_text()).get("devices", {})
+    return done.stderr, [entry["eval_batch_size"] for entry in devices.values()]
+
+
+def once_at(size, tmp_path, action):
+    """A line of `forward` that acts only in the first process that has that size."""
+    mark = tmp_path / "seen"
+    first = f"os.getpid() == int(open('{mark}').read().split()[0])"
+    noted = f"not print(os.getpid(), file=open('{mark}', 'a'), flush=True)"
+    return f"len(x) == {size} and {noted} and {first} and {action}"
+
+
+def test_one_killed_trial_is_no_limit_and_a_gain_that_is_shown_is_written(zoo, tmp_path):
+    step = f"time.sleep(0.03); {once_at(2, tmp_path, 'os.kill(os.getpid(), 9)')}"
+    said, written = searched(zoo, tmp_path, step)
+    assert written == [4]
+    assert "now has batch size 4 (was 2; it takes " in said
+
+
+def test_a_best_that_was_luck_is_not_written(zoo, tmp_path):
+    step = f"time.sleep(0 if {once_at(4, tmp_path, 'True')} else len(x) ** 2 / 200)"
+    said, written = searched(zoo, tmp_path, step)
+    assert written == []
+    assert "keeps batch size 2: 4 was not shown to be faster" in said
+
+
+def test_a_size_beyond_the_search_is_left_alone(zoo, tmp_path):
+    said, written = searched(zoo, tmp_path, "time.sleep(0.03)", in_use=512, most=2)
+    assert written == []
+    assert "keeps batch size 512: it was not tried" in said
+
+
+@pytest.mark.parametrize(
+    ("above", "body", "below"),
+    [
+        ("# Licence\n\n# Owner\n---\n", "# Sizes\ndefault_eval_bsize: 2\n", ""),
+        ("%YAML 1.1\n# Note\n--- # begins\n", "default_eval_bsize: 2\n", "...\n# After\n"),
+        ("# Only this\n---\n", "", ""),
+    ],
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_comments_outside_the_documents_markers_stay(tmp_path, above, body, below, line_end):
+    text = (above + body + below).replace("\n", line_end)
+    edited = with_batch_size(tmp_path / "m.yaml", text, "A10", "inference", 9)
+    entry = "devices:\n  A10:\n    eval_batch_size: 9\n"
+    assert edited == (above + body + entry + below).replace("\n", line_end)

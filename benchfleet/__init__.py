@@ -87,7 +87,9 @@ def open_results(results: str | os.PathLike[str], run_id: str | None = None) -> 
     """Each case's row: of one run, or else of every run, oldest first."""
     from benchfleet.scheduler.store.parquet import concatenate
     from benchfleet.scheduler.store.results import Results
+    from benchfleet.schemas.masking import learn
 
+    learn(os.environ)
     try:
         folder = Results.open(os.fspath(results))
         runs = folder.runs() if run_id is None else [folder.run(run_id)]

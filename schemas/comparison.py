@@ -1,12 +1,13 @@
 """What `compare` adds to a plan: two arms, and the rules by which they are judged."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from benchfleet.schemas.base import Schema, Share
 from benchfleet.schemas.case import Model
+from benchfleet.schemas.masking import mask
 from benchfleet.schemas.setting import Method, Setting
 
 ComparedMetric = Literal["latency", "cold_start", "memory", "ttft", "tpot", "mean"]
@@ -15,7 +16,7 @@ ComparedMetric = Literal["latency", "cold_start", "memory", "ttft", "tpot", "mea
 class Arm(Schema):
     """The baseline or the candidate: what it changes in the plan's settings, method and models."""
 
-    label: str = ""
+    label: Annotated[str, AfterValidator(mask)] = ""
     setting: dict[str, Any] = Field(default_factory=dict)
     method: dict[str, Any] = Field(default_factory=dict)
     # None stands for a model that this arm lacks.

@@ -71,6 +71,9 @@ class Plan(Schema):
         """Names what makes the two fingerprints differ."""
         if added := sorted(self.models.keys() ^ other.models.keys()):
             return f"the models differ ({', '.join(added[:5])}{', ...' * (len(added) > 5)})"
+        names = {name for variables in self.variables() for name in variables}
+        if absent := sorted({n for variables in other.variables() for n in variables} - names):
+            return f"{absent[0]} was set for one, and is absent from the other"
         ours, theirs = self.identity, other.identity
         part = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
         return "the settings differ" if part == "cases" else f"they differ in {part}"
@@ -82,6 +85,13 @@ class Plan(Schema):
     @cached_property
     def settings(self) -> list[Setting]:
         return settings_in_effect(self.cases, self.comparison)
+
+    def variables(self) -> list[dict[str, str]]:
+        """Those of each case and each arm, which a caller may change in place."""
+        of_arms = (
+            (arm.setting.get("env") for arm in self.comparison.arms) if self.comparison else ()
+        )
+        return [*filter(None, [*(case.setting.env for case in self.cases), *of_arms])]
 
     def devices_for(self, case: Case) -> int:
         return ranks_of(case, self.comparison) or 1

@@ -3,18 +3,29 @@
 Anything that was not measured is None. Columns are only ever added.
 """
 
+import json
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from benchfleet.schemas.base import Schema
 from benchfleet.schemas.batch_size import BatchSizeSource
+from benchfleet.schemas.masking import mask_within
 from benchfleet.schemas.plan import FORMAT_VERSION
 from benchfleet.schemas.setting import Kind, Mode
 from benchfleet.schemas.status import Status, Verdict
+from benchfleet.schemas.variants import masked_variant
 
 Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+
+_JSON_TEXT = ("params", "causes", "batch_size_trials")
+# The columns that may repeat what a user or a model said, and so a secret.
+FREE_TEXT = (
+    *("variant", "reason", "verdict_reason", "suspect", "speed_variables"),
+    *("graph_break_reasons", "recompile_reasons", *_JSON_TEXT),
+)
 
 
 class Row(Schema):
@@ -246,3 +257,20 @@ class Row(Schema):
         if self.status != "ok" and not self.reason:
             raise ValueError(f"a row with status {self.status} needs a reason")
         return self
+
+
+def masked_value(column: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return mask_within(value)
+    if column in _JSON_TEXT:
+        with suppress(ValueError):
+            data = json.loads(value)
+            return value if (shown := mask_within(data)) == data else json.dumps(shown)
+    return masked_variant(value) if column == "variant" else mask_within(value)
+
+
+def mask_row(row: Row) -> Row:
+    for column in FREE_TEXT:
+        if (value := getattr(row, column)) and (shown := masked_value(column, value)) != value:
+            setattr(row, column, shown)
+    return row

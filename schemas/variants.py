@@ -5,6 +5,7 @@ from dataclasses import fields
 from functools import cache
 from typing import get_args
 
+from benchfleet.schemas.masking import mask_variable
 from benchfleet.schemas.setting import Parallel, Quantization, Setting
 
 _SWITCH_WORDS = {
@@ -48,3 +49,16 @@ def _comparable(variant: str) -> tuple[set[str], list[str]]:
     labels = variant_labels(variant)
     closed = set(filter(_CLOSED.fullmatch, labels))
     return closed, [label for label in labels if label not in closed]
+
+
+def variables_in(variant: str) -> dict[str, str]:
+    """Each label that has a name and a value."""
+    return dict(label.split("=", 1) for label in variant_labels(variant) if "=" in label)
+
+
+def masked_variant(variant: str) -> str:
+    for name, value in variables_in(variant).items():
+        # A parameter called `key` is no variable, and its value tells its cases apart.
+        shown = mask_variable(name if name.isupper() else "", value)
+        variant = variant.replace(f"{name}={value}", f"{name}={shown}")
+    return variant

@@ -13,7 +13,7 @@ from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.identity import mismatches, setting_label
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.text import as_text
-from benchfleet.schemas.variants import variant_labels
+from benchfleet.schemas.variants import masked_variant, variant_labels
 
 _RUNS_LOOKED_BACK = 3
 # What the variants of one case differ in, and what follows from that.
@@ -50,7 +50,7 @@ def releases(run: RunFolder, rows: list[Row], earlier: list[RunFolder]) -> list[
             if row := row_of.get(case.case_id):
                 setting = replace(case.setting, python=None)
                 variant = setting.variant("cuda" if row.device == "cuda" else "cpu")
-                row = row.model_copy(update={"variant": variant})
+                row = row.model_copy(update={"variant": masked_variant(variant)})
                 python = case.setting.python or source.plan.method.python
                 _group_for(row, by_model[case.model])[python] = row
     groups = (alike for groups in by_model.values() for alike in groups if len(alike) > 1)

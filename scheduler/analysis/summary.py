@@ -11,7 +11,7 @@ from benchfleet.scheduler.analysis.explain import causes_in
 from benchfleet.scheduler.store.run import RunFolder
 from benchfleet.schemas.case import Case
 from benchfleet.schemas.identity import LABEL_COLUMNS, SHARED_CONDITIONS, setting_label
-from benchfleet.schemas.row import Row
+from benchfleet.schemas.row import Row, mask_row
 from benchfleet.schemas.setting import Setting
 from benchfleet.schemas.status import FAILURES, VERDICTS
 
@@ -156,7 +156,8 @@ def _arm(label: str, versions: set[str | None]) -> str:
 
 def absent_row(case: Case) -> Row:
     names = {"run_id": "", "case_id": case.case_id, "model": case.model}
-    return Row(**names | case.setting.columns(None), status="not_run", reason="it has no row")
+    columns = names | case.setting.columns(None)
+    return mask_row(Row(**columns, status="not_run", reason="it has no row"))
 
 
 def describe_incomplete(run: RunFolder, rows: list[Row]) -> list[str]:

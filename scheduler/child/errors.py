@@ -18,6 +18,7 @@ _OUT_OF_MEMORY = (
     "_OUT_OF_DEVICE_MEMORY",
     "_OUT_OF_HOST_MEMORY",
 )
+_LONGEST_MESSAGE = 500
 _CARD_IS_BUSY = ("busy or unavailable", "CUDA_ERROR_DEVICE_UNAVAILABLE")
 
 
@@ -47,7 +48,10 @@ def failure_for(error: Exception) -> Failure:
 
 def describe_error(error: BaseException) -> str:
     paragraph = _message(error).strip().partition("\n\n")[0]
-    return f"{type(error).__name__}: {' '.join(paragraph.split())[:500]}".removesuffix(": ")
+    text = " ".join(paragraph.split())
+    # Between words, since half of a secret could not be recognised and masked.
+    text = text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE].rpartition(" ")[0]
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
 def _message(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """What every command shares: messages on stderr, and errors that become exit codes."""
 
+import os
 import re
 import sys
 from collections import Counter
@@ -11,6 +12,7 @@ import click
 from benchfleet.scheduler.cli.flags import refused
 from benchfleet.scheduler.driver.interruption import Interruption
 from benchfleet.schemas.errors import ExitCode, UserError
+from benchfleet.schemas.masking import learn, mask
 from benchfleet.schemas.text import without_controls
 
 
@@ -34,6 +36,7 @@ class Command(click.Command):
                 parameter.type = click.Path(readable=False)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        learn(os.environ)
         try:
             self._warn_of_repeats(ctx, args)
             return super().parse_args(ctx, args)
@@ -85,7 +88,7 @@ def _names_a_path(parameter: click.Parameter) -> bool:
 
 
 def say(message: str) -> None:
-    print(without_controls(message), file=sys.stderr, flush=True)
+    print(without_controls(mask(message)), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

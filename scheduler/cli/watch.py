@@ -7,6 +7,7 @@ import click
 from benchfleet.scheduler.cli.common import Command, format_option, say
 from benchfleet.scheduler.cli.output.tables import filled_columns, print_records
 from benchfleet.schemas.errors import ExitCode
+from benchfleet.schemas.masking import mask
 from benchfleet.schemas.status import FAILURES
 from benchfleet.schemas.text import printable, without_colours, without_controls
 
@@ -85,7 +86,7 @@ def _log_of(run: "RunFolder", case: "CaseState") -> tuple[str | None, str | None
 
     if case.underway:
         where = f"{case.state} in {case.underway.phase}"
-        return case.underway.log_tail, f"is {where}, so only its last few lines are stored"
+        return mask(case.underway.log_tail), f"is {where}, so only its last few lines are stored"
     if case.state in ("waiting", "not_run"):
         return None, "has not run"
     if isinstance(run, ImportedRun):

@@ -1,5 +1,6 @@
 """Where a plan comes from: a request to be planned, or a file to be run as it is."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from benchfleet.scheduler.plan.costs import Observation
 from benchfleet.scheduler.plan.planner import Planner
 from benchfleet.scheduler.plan.request import Request
 from benchfleet.schemas.errors import UserError, Warn
+from benchfleet.schemas.masking import MASK, restored
 from benchfleet.schemas.plan import Plan, settings_in_effect
 from benchfleet.schemas.setting import Method, Setting
 
@@ -42,6 +44,8 @@ class FromFile:
         if "://" not in location:
             folder = str(Path(location).parent)
         self._plan = decode_plan(Folder.at(folder).read(name), location)
+        for variables in self._plan.variables():
+            variables.update(restored(variables, os.environ))
         self.total_partitions: int | None = len(self._plan.partitions)
         self.method, self.settings = self._plan.method, self._plan.settings
         self.model_count = len(self._plan.models)
@@ -50,6 +54,12 @@ class FromFile:
                 f"--total-partitions {total_partitions} was asked for, but {location} has "
                 f"{self.total_partitions}"
             )
+        for case in self._plan.cases:
+            if MASK in str([case.setting.params, self._plan.models[case.model].metadata.params]):
+                raise UserError(
+                    f"{location} lacks a secret that {case.model} has in its parameters or its "
+                    "command: repeat the plan's flags, or have the model read a variable"
+                )
         for model in self._plan.models.values():
             if not (model.problem or folder_of(model).is_dir()):
                 raise UserError(

@@ -17,8 +17,9 @@ from benchfleet.scheduler.store.run import RunFolder
 from benchfleet.scheduler.worker.messages import Assignment, Outcome, Ready, end_row, new_row
 from benchfleet.schemas.case import Case
 from benchfleet.schemas.errors import ExitCode, Warn
+from benchfleet.schemas.masking import mask
 from benchfleet.schemas.plan import Plan
-from benchfleet.schemas.row import Row
+from benchfleet.schemas.row import Row, mask_row
 from benchfleet.schemas.run import Invocation
 from benchfleet.schemas.status import FAILURES, Status
 
@@ -86,7 +87,7 @@ class RunRecord:
                 self._completed(row)
                 try:
                     self.run.evidence.add(outcome.evidence)
-                    row = self.run.attach(row, outcome.log, outcome.trace, outcome.debug)
+                    row = self.run.attach(row, mask(outcome.log), outcome.trace, outcome.debug)
                 finally:
                     # Its figures are worth keeping even if its log cannot be stored.
                     if final:
@@ -195,7 +196,8 @@ class RunRecord:
         row.suite, row.finished_at = self.plan.suite, datetime.now(UTC)
         row.partition_id = self.plan.partition_of[row.model]
         row.total_partitions = len(self.plan.partitions)
-        return row
+        # On a cluster, the worker does not know this machine's secrets.
+        return mask_row(row)
 
     def _find_run(self) -> RunFolder:
         if self._resumes:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import product
 from math import prod
 from operator import mul
+from typing import Any
 
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.model_zoo.suites import read_suite
@@ -16,6 +17,7 @@ from benchfleet.scheduler.plan.selection import Selection
 from benchfleet.schemas.case import Case, Model
 from benchfleet.schemas.comparison import Arm, Comparison
 from benchfleet.schemas.errors import UserError, Warn
+from benchfleet.schemas.masking import each_text, hidden, hide
 from benchfleet.schemas.plan import Partition, Plan
 from benchfleet.schemas.setting import Method, Setting
 from benchfleet.schemas.suite import Asked, Operators, Suite
@@ -55,7 +57,7 @@ class Planner:
         _check_crossed_size(asked, models)
         for model in models:
             if cases := cases_of(model, request.asked_of(model.name, asked, warn)):
-                self.models[model.name] = model
+                self.models[model.name] = _without_secrets(model)
                 self.cases += cases
                 if model.problem:
                     warn(f"{model.name} will fail, since its metadata is unusable: {model.problem}")
@@ -145,6 +147,7 @@ def _suite_for(request: Request, name: str | None, warn: Warn) -> Suite:
 
 def _asked_for(request: Request, suite: Suite) -> list[Asked]:
     grids = [grid.axes(request.grid) for grid in suite.settings]
+    _hide_secrets(grids)
     counts = [prod(map(len, axes.values())) for axes in grids]
     longest = [sum(max(len(str(v)) for v in values) for values in g.values()) for g in grids]
     _check_size("the settings", sum(counts), sum(map(mul, counts, longest)))
@@ -171,6 +174,28 @@ def _asked_for(request: Request, suite: Suite) -> list[Asked]:
         if not settings:
             raise UserError("compare times cases; check accuracy with `run` and `gate`")
     return settings
+
+
+def _hide_secrets(grids: list[dict[str, list[Any]]]) -> None:
+    """From here on, only a case's own process is given a secret's value."""
+    seen: dict[str, dict[str, str]] = {}
+    for axes in grids:
+        (given,) = axes["env"]
+        axes["env"] = [shown := hidden(given)]
+        if (other := seen.setdefault(repr(sorted(axes.items())), given)) != given:
+            name = next(name for name in shown if other[name] != given[name])
+            raise UserError(
+                f"two settings differ only in {name}, which is masked as a secret, so their rows "
+                "could not be told apart: add a variable that says which is which"
+            )
+
+
+def _without_secrets(model: Model) -> Model:
+    """A parameter, or a job's command, may hold an address with a password."""
+    if (params := each_text(hide, model.metadata.params)) == model.metadata.params:
+        return model
+    metadata = model.metadata.model_copy(update={"params": params})
+    return model.model_copy(update={"metadata": metadata})
 
 
 def _check_crossed_size(asked: Sequence[Asked], models: Sequence[Model]) -> None:
@@ -204,7 +229,7 @@ def cases_of(model: Model, asked: Sequence[Asked]) -> list[Case]:
         setting
         for one in asked
         for params in sweeps.points(model, one.get("params", {}))
-        for setting in _fitted(model, one | {"params": params})
+        for setting in _fitted(model, one | {"params": each_text(hide, params)})
     )
     return [Case(model=model.name, setting=setting) for setting in settings]
 
@@ -236,7 +261,10 @@ def plan_comparison(request: Request, models: Mapping[str, Model]) -> Comparison
         # Whatever there is to warn of was said when the models were selected.
         catalogue = Catalogue(request.zoos + zoos, lambda _: None, request.checkout_skips)
         differing = [name for name, model in models.items() if model.zoo in arms_zoos]
-        return arm.model_copy(update={"models": {name: catalogue.find(name) for name in differing}})
+        found = {
+            name: (one := catalogue.find(name)) and _without_secrets(one) for name in differing
+        }
+        return arm.model_copy(update={"models": found})
 
     return Comparison(
         baseline=with_models(asked.baseline, asked.baseline_zoos),

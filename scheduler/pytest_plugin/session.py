@@ -21,6 +21,7 @@ from benchfleet.scheduler.worker.process.channel import CaseEnded, Infrastructur
 from benchfleet.scheduler.worker.runtimes import INDUCTOR_BACKENDS
 from benchfleet.scheduler.worker.worker import Worker
 from benchfleet.schemas.errors import UserError
+from benchfleet.schemas.masking import hidden
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.setting import Method, Setting, variants_in
 from benchfleet.schemas.suite import Asked, Grid
@@ -85,7 +86,7 @@ class Session:
         return only or ["cpu", *found]
 
     def _asked(self, mode: str, device: str, backend: str) -> Asked:
-        scale, env = self._plan.cases[0].setting.scale, variants_in(os.environ)
+        scale, env = self._plan.cases[0].setting.scale, hidden(variants_in(os.environ))
         return {"mode": mode, "device": device, "backend": backend, "scale": scale, "env": env}
 
     def _worker(self, device: str, backend: str) -> Worker:

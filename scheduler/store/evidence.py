@@ -1,15 +1,17 @@
 """A run's `_evidence`: files that are named after their content, and that rows refer to by id."""
 
 import gzip
+import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from benchfleet.scheduler.store.folder import Folder
 from benchfleet.schemas.evidence import CaseEvidence
+from benchfleet.schemas.masking import mask, mask_within
 from benchfleet.schemas.row import Row
 
 T = TypeVar("T")
@@ -21,8 +23,8 @@ _ID_COLUMNS = ("environment_id", "evidence_id", "call_counts_id", "baseline_row_
 class EvidenceFolder:
     """A file that is gone or damaged reads as None, since its row is still true without it."""
 
-    def __init__(self, run: Folder) -> None:
-        self._folder = run / EVIDENCE
+    def __init__(self, run: Folder, learn_secrets: Callable[[], None]) -> None:
+        self._folder, self._learn_secrets = run / EVIDENCE, learn_secrets
 
     def add(self, compressed: Mapping[str, bytes]) -> None:
         for file_id, content in compressed.items():
@@ -30,6 +32,10 @@ class EvidenceFolder:
                 self._folder.write(f"{file_id}.gz", content)
 
     def text(self, file_id: str | None) -> str | None:
+        return (text := self._as_stored(file_id)) and mask(text)
+
+    def _as_stored(self, file_id: str | None) -> str | None:
+        self._learn_secrets()
         if (content := self._compressed(file_id)) is None:
             return None
         try:
@@ -40,9 +46,10 @@ class EvidenceFolder:
 
     def value(self, file_id: str | None, kind: type[T]) -> T | None:
         try:
-            text = self.text(file_id)
+            text = self._as_stored(file_id)
+            text = text and json.dumps(mask_within(json.loads(text)))
             found: T | None = _adapter(kind).validate_json(text) if text else None  # type: ignore[arg-type]
-        except ValidationError:
+        except ValueError:
             self._warn_of(file_id)
             return None
         return found

@@ -191,5 +191,5 @@ def _refuse_changed_plan(run: RunFolder, plan: Plan) -> None:
     if run.plan.fingerprint != plan.fingerprint:
         raise UserError(
             f"run {run.run_id} has another plan than this one: {plan.difference_from(run.plan)}. "
-            f"Repeat its flags, or give --plan {run.folder.location}/{PLAN}"
+            f"Repeat its flags and variables, or give --plan {run.folder.location}/{PLAN}"
         )

@@ -16,12 +16,13 @@ from typing import TypeVar
 import pyarrow as pa
 from pydantic import BaseModel
 
-from benchfleet.scheduler.store import parquet, row_files
+from benchfleet.scheduler.store import old_secrets, parquet, row_files
 from benchfleet.scheduler.store.evidence import EvidenceFolder
 from benchfleet.scheduler.store.folder import Folder
 from benchfleet.scheduler.store.parquet import to_rows, to_table
 from benchfleet.schemas.case import Case
 from benchfleet.schemas.errors import UserError
+from benchfleet.schemas.masking import mask
 from benchfleet.schemas.plan import Plan
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.run import Invocation, Origin
@@ -40,9 +41,10 @@ _INVOCATION_FILE = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}\.json")
 
 class RunFolder:
     def __init__(self, folder: Folder) -> None:
-        self.folder, self.evidence = folder, EvidenceFolder(folder)
+        self.folder, self.evidence = folder, EvidenceFolder(folder, self.learn_secrets)
         # The other folders beside it that hold this same run.
         self.copies: list[RunFolder] = []
+        self._knows_secrets = False
         self._begun: tuple[Plan, Invocation] | None = None
 
     @cached_property
@@ -119,7 +121,23 @@ class RunFolder:
         table = parquet.concatenate(list(files.values()), wanted)
         if len(files) > 1:
             table = row_files.last_attempts(table)
-        return table.select(columns or parquet.ROW_SCHEMA.names)
+        return self._masked(table.select(columns or parquet.ROW_SCHEMA.names))
+
+    def _masked(self, table: pa.Table) -> pa.Table:
+        if old_secrets.free_text_columns(table):
+            self.learn_secrets()
+        return old_secrets.masked(table)
+
+    def learn_secrets(self) -> None:
+        """Any that an earlier release stored with it, which its rows and logs may repeat."""
+        if not self._knows_secrets:
+            if self.folder.exists(PLAN):
+                old_secrets.learn_from_plan(self.folder.read(PLAN))
+            else:
+                columns = ["variant", *row_files.ATTEMPT_COLUMNS]
+                for table in row_files.read(self.folder, columns=columns).values():
+                    old_secrets.learn_from_variants(parquet.values(table["variant"]))
+            self._knows_secrets = True
 
     def rows(self) -> list[Row]:
         """Each case's last attempt."""
@@ -130,14 +148,15 @@ class RunFolder:
         files = row_files.read(self.folder) | row_files.read(self.folder, final=False)
         found: dict[object, tuple[str, Row]] = {}
         for name, table in files.items():
-            for key, row in zip(row_files.keys(table), to_rows(table), strict=True):
+            for key, row in zip(row_files.keys(table), to_rows(self._masked(table)), strict=True):
                 found.setdefault(key, (name, row))
         return list(found.values())
 
     def log(self, row: Row) -> str:
         if row.log_path is None or not self.folder.exists(row.log_path):
             return ""
-        return self.folder.read(row.log_path).decode(errors="replace")
+        self.learn_secrets()
+        return mask(self.folder.read(row.log_path).decode(errors="replace"))
 
     def debug_files(self, debug_path: str) -> list[str]:
         """Those that were stored under a row's `debug_path`, and last their list."""
@@ -304,6 +323,7 @@ def decode_plan(content: bytes, file: str) -> Plan:
     if not isinstance(data, dict) or not isinstance(data.get("format_version"), int):
         raise UserError(f"{file} is not a plan file; `benchfleet plan --save FILE` writes one")
     parquet.check_version(data["format_version"], file)
+    old_secrets.learn_from_plan(content)
     fingerprint = data.pop("fingerprint", None)
     plan = check_data(data, Plan, file).usable()
     if plan.fingerprint != fingerprint:

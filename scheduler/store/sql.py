@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from benchfleet.scheduler.store import row_files
+from benchfleet.scheduler.store import old_secrets, row_files
 from benchfleet.scheduler.store.folder import Folder
 from benchfleet.scheduler.store.parquet import ROW_SCHEMA
 from benchfleet.scheduler.store.results import Results
+from benchfleet.scheduler.store.run import RunFolder
 from benchfleet.schemas.errors import IncompleteError, UserError
 
 _NO_DOWNLOADS: dict[str, str | bool | int | float | list[str]] = {
@@ -53,14 +54,17 @@ def stream(results: Results, sql: str) -> Iterator[pa.Table]:
     Sees the views `results` (each case's last attempt) and `attempts` (all).
     """
     with_attempts = "attempts" in sql.lower()
-    files, begun = _list_files(results, with_attempts), False
+    files, begun, knows_secrets = _list_files(results, with_attempts), False, False
     while True:
         try:
             with _connect(results.folder, files, with_attempts) as database:
                 reader = database.sql(_one_query(database, sql)).to_arrow_reader(_ROWS_AT_ONCE)
                 for batch in reader:
-                    begun = True
-                    yield pa.Table.from_batches([batch])
+                    table, begun = pa.Table.from_batches([batch]), True
+                    if not knows_secrets and old_secrets.free_text_columns(table):
+                        results.folder.map(RunFolder.learn_secrets, results.runs_in_any_order())
+                        knows_secrets = True
+                    yield old_secrets.masked(table)
                 if not begun:
                     yield pa.Table.from_batches([], reader.schema)
                 return

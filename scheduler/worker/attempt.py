@@ -29,9 +29,10 @@ from benchfleet.schemas.base import digest
 from benchfleet.schemas.batch_size import BatchSizeRefused, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.device import NamedDevice
+from benchfleet.schemas.masking import revealed
 from benchfleet.schemas.metadata import BatchSizeRules, InputSet
 from benchfleet.schemas.params import with_changes
-from benchfleet.schemas.row import Row
+from benchfleet.schemas.row import Row, mask_row
 from benchfleet.schemas.status import Status
 from benchfleet.schemas.validation import check_data
 
@@ -201,7 +202,7 @@ class Attempt:
             end_row(row, status, message, part._phase, tail)
         log = self.supervision.log.text()
         files = self.evidence.by_id, self.debug
-        return Outcome(row, log, self.trace, fault, *files, lane=self.lane.number)
+        return Outcome(mask_row(row), log, self.trace, fault, *files, lane=self.lane.number)
 
     def settle(self, status: Status, message: str, next_phase: str) -> None:
         """Tells the driver how the case ends, so that nothing that follows can change that."""
@@ -319,7 +320,7 @@ class Attempt:
             "device": self.device.type,
             "amp_dtype": self.setting.amp_dtype_on(self.device.type),
             "batch_size": self.row.batch_size or 1,
-            "params": with_changes(metadata.params, self.setting.params),
+            "params": revealed(with_changes(metadata.params, self.setting.params)),
         }
         return Spec(
             **vars(self.setting) | decided | self.adjusted.spec,

@@ -13,6 +13,7 @@ from benchfleet.model_zoo.source import file_digests
 from benchfleet.scheduler.child.protocol import Compiled
 from benchfleet.scheduler.worker.speed_variables import named_variables
 from benchfleet.schemas.evidence import CaseEvidence, Environment
+from benchfleet.schemas.masking import mask, mask_bytes, mask_within
 
 # The folder in a case's own into which each variable's output is turned.
 _DEBUG_FOLDERS = {"TORCH_TRACE": "trace", "TORCH_COMPILE_DEBUG_DIR": "compile"}
@@ -25,7 +26,11 @@ class EvidenceFiles:
 
     def add(self, value: object) -> str:
         """Text, or else what becomes JSON. Returns its id."""
-        text = value if isinstance(value, str) else json.dumps(value, default=vars, sort_keys=True)
+        if isinstance(value, str):
+            text = mask(value)
+        else:
+            data = mask_within(json.loads(json.dumps(value, default=vars)))
+            text = json.dumps(data, sort_keys=True)
         content = text.encode(errors="replace")
         file_id = hashlib.sha256(content).hexdigest()[:16]
         self.by_id[file_id] = gzip.compress(content, compresslevel=3, mtime=0)
@@ -61,4 +66,4 @@ def debug_files(folder: Path, variables: Mapping[str, str]) -> dict[str, bytes]:
         if (asked := Path(variables.get(name, ""))).is_absolute() and (folder / inner).exists():
             shutil.copytree(folder / inner, asked, dirs_exist_ok=True)
     files = (file for file in folder.rglob("*") if file.is_file())
-    return {str(file.relative_to(folder)): file.read_bytes() for file in files}
+    return {str(file.relative_to(folder)): mask_bytes(file.read_bytes()) for file in files}

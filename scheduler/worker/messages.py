@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchfleet.schemas.case import Case, Model
 from benchfleet.schemas.comparison import Comparison
+from benchfleet.schemas.masking import mask
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.setting import DeviceType, Method, Setting
 from benchfleet.schemas.status import Status
@@ -158,7 +159,7 @@ def end_row(
     row: Row, status: Status, message: str, phase: str | None = None, log_tail: str = ""
 ) -> None:
     """For any status but `ok`. Its reason says what and when, and then has the end of the log."""
-    first, _, rest = message.partition("\n")
+    first, _, rest = mask(message).partition("\n")
     headline = f"{first} (during {phase})" if phase else first
     row.reason = "\n".join(filter(None, [headline, rest, log_tail])) or status
     row.status, row.phase = status, phase

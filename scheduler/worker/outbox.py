@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from benchfleet.scheduler.worker.messages import Update
+from benchfleet.schemas.masking import mask
 
 HEARTBEAT_S = 5.0
 # For what a worker does between its waits for processes, such as unpacking a zoo.
@@ -34,7 +35,7 @@ class Outbox:
 
     def notice(self, message: str) -> None:
         with self._changed:
-            if message not in self._notices:
+            if (message := mask(message)) not in self._notices:
                 self._notices.append(message)
                 self._changed.notify()
 

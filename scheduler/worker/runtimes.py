@@ -11,6 +11,7 @@ from benchfleet.scheduler.worker.messages import Placement, WorkerConfig
 from benchfleet.scheduler.worker.process.warm_parent import Launch
 from benchfleet.scheduler.worker.visibility import NO_GPU, showing, visibility_in
 from benchfleet.schemas.errors import UserError
+from benchfleet.schemas.masking import learn, revealed
 from benchfleet.schemas.setting import Method, Setting, is_compiler_variable
 
 INDUCTOR_BACKENDS = {"inductor", "aot_inductor"}
@@ -40,10 +41,13 @@ class Runtimes:
     ) -> None:
         self.config, self._placement, self._cores = config, placement, cores
         self._base = dict(own) if config.environment is None else config.environment
+        for variables in (own, self._base):
+            learn(variables)
         self._visibility = visibility_in(own) if placement.gpu else NO_GPU
 
     def of(self, setting: Setting, method: Method | None = None, replica: int = 0) -> Runtime:
-        method, variants = method or self.config.method, dict(setting.env)
+        method, variants = method or self.config.method, revealed(setting.env)
+        learn(variants)
         if path := variants.get("PYTHONPATH"):
             entries = (str(self.config.working_folder / entry) for entry in path.split(os.pathsep))
             variants["PYTHONPATH"] = os.pathsep.join(entries)

@@ -25,6 +25,7 @@ from benchfleet.scheduler.worker.speed_variables import speed_variables
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.errors import UserError, did_you_mean
 from benchfleet.schemas.evidence import Environment
+from benchfleet.schemas.masking import revealed
 from benchfleet.schemas.setting import DeviceType, Setting
 
 _PROBE_TIMEOUT_S = 120
@@ -151,7 +152,8 @@ class Setup:
         ):
             raise CaseEnded("skipped", how_to_install(absent))
         folder, is_job = str(self.folder_of(model)), metadata.workload == "job"
-        code = Code(folder, metadata.builder, model.loader, metadata.params, is_job, metadata.step)
+        params = revealed(metadata.params)
+        code = Code(folder, metadata.builder, model.loader, params, is_job, metadata.step)
         return process.commands.import_model(code)
 
     @property

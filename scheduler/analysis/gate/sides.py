@@ -23,6 +23,7 @@ from benchfleet.schemas.case import Case
 from benchfleet.schemas.errors import IncompleteError, UserError
 from benchfleet.schemas.identity import IDENTITY_COLUMNS, is_comparison
 from benchfleet.schemas.row import Row
+from benchfleet.schemas.variants import masked_variant
 
 _COLUMNS = (
     *IDENTITY_COLUMNS,
@@ -113,7 +114,7 @@ def _not_run(case: Case) -> Entry:
     columns = {column: getattr(setting, column, None) for column in IDENTITY_COLUMNS} | {
         "case_id": case.case_id,
         "model": case.model,
-        "variant": setting.variant(setting.device or "cuda"),
+        "variant": masked_variant(setting.variant(setting.device or "cuda")),
         "status": "not_run",
         "reason": "it was planned, but has no row",
     }

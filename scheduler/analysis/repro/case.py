@@ -16,6 +16,7 @@ from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.device import NamedDevice
 from benchfleet.schemas.errors import UserError, Warn
 from benchfleet.schemas.evidence import CaseEvidence
+from benchfleet.schemas.masking import MASK, mask_variable
 from benchfleet.schemas.metadata import InputSet
 from benchfleet.schemas.params import with_changes
 from benchfleet.schemas.row import Row
@@ -30,8 +31,6 @@ _SWITCHES = {
 }
 NOT_DYNAMO = ("eager", "jit", "export", "aot_inductor")
 _OWN_BACKENDS = (*NOT_DYNAMO, "inductor", "dynamo_eager")
-# An arm's variables are the user's to choose, and a script is made to be handed on.
-_SECRET = re.compile(r"TOKEN|SECRET|PASSW|PASS=|KEY|CRED|AUTH|://[^/\s]*@", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -157,7 +156,5 @@ def _variables(run: RunFolder, row: Row, spec: protocol.Spec) -> tuple[dict[str,
         found["PYTHONPATH"] = ":".join(str(Path(entry).absolute()) for entry in path.split(":"))
     if spec.device == "cuda" and (spec.deterministic or spec.kind == "accuracy"):
         found.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    withheld = [
-        n for n, value in found.items() if value == WITHHELD or _SECRET.search(f"{n}={value}")
-    ]
+    withheld = [n for n, v in found.items() if v == WITHHELD or MASK in mask_variable(n, v)]
     return {name: found[name] for name in sorted(found) if name not in withheld}, withheld

@@ -22,6 +22,7 @@ from benchfleet.scheduler.worker import visibility
 from benchfleet.schemas.base import MAX_NAME_LENGTH
 from benchfleet.schemas.comparison import Arm, ComparisonRules
 from benchfleet.schemas.errors import UserError
+from benchfleet.schemas.masking import hidden
 from benchfleet.schemas.run import check_run_id
 from benchfleet.schemas.setting import Method, Setting, variants_in
 from benchfleet.schemas.suite import Grid
@@ -53,7 +54,7 @@ def plan_source(flags: Flags, comparison: ComparisonRequest | None = None) -> Pl
         source = FromFile(flags["plan"], flags["total_partitions"])
         if flags["profiler_trace_name"] and not source.method.profiler_trace:
             raise UserError("--profiler-trace-name needs a plan made with --export-profiler-trace")
-        for name, value in variants_in(os.environ).items():
+        for name, value in hidden(variants_in(os.environ)).items():
             if any(setting.env.get(name) != value for setting in source.settings):
                 warn(f"{name}={value} is ignored, since --plan is run as it is: set it for `plan`")
         return source
@@ -216,9 +217,9 @@ def _arm(name: str, flags: Flags) -> Arm:
         setting["inductor_config"] = ",".join([*flags["inductor_config"], *own])
     if python:
         setting["python"] = python
-    if env:
-        setting["env"] = dict(_variable(f"--{name}-env", text) for text in env)
-    label = " ".join(filter(None, [python, *env, args, *zoos]))
+    if variables := hidden(dict(_variable(f"--{name}-env", text) for text in env)):
+        setting["env"] = variables
+    label = " ".join(filter(None, [python, *map("=".join, variables.items()), args, *zoos]))
     return Arm(label=label, setting=setting, method=method)
 
 

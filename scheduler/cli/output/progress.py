@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from rich.text import Text
 
+from benchfleet.schemas.masking import mask
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.text import without_controls
 
@@ -41,6 +42,7 @@ class ProgressDisplay:
         self._live.stop()
 
     def say(self, message: str) -> None:
+        message = mask(message)
         # A log on a full disk must not cost the rows that are still to come.
         with suppress(OSError):
             print(without_controls(message), file=sys.stderr, flush=True)

@@ -69,7 +69,9 @@ class Compare(Scenario):
             self.attempt.doubt(reason := f"{self._apart}, so whole processes alternate")
             self.attempt.setup.outbox.notice(f"{self.attempt.model.name}: {reason}")
         row = self._take_row(self._evidence.row())
-        row.baseline_row_id = self.attempt.evidence.add(self._evidence.baseline.model_dump_json())
+        row.baseline_row_id = self.attempt.evidence.add(
+            self._evidence.baseline.model_dump(mode="json")
+        )
         row.alternation = "processes" if self._apart else "turns"
         if self._rules.explain and self._evidence.time_changed:
             row.causes = encode_causes(self._measured_causes(self._evidence.baseline, row))

@@ -2,10 +2,13 @@
 
 import re
 
+from benchfleet.schemas.masking import mask
+
 HEAD_BYTES = 64 << 10
 TAIL_BYTES = 192 << 10
 _EXCERPT_LINES = 12
 _EXCERPT_BYTES = 1500
+_WORD = re.compile(rb"\S{0,256}")
 # A traceback's frames in our code and in torch's would crowd out the model's own.
 _PLUMBING = re.compile(
     r'^(  File "(<frozen |[^"\n]*/(scheduler/child|torch)/).*\n(    .*\n)*|Extension modules:.*)',
@@ -26,12 +29,17 @@ class Log:
             self._dropped += excess
 
     def text(self) -> str:
-        gap = f"\n[... {self._dropped:,} bytes left out ...]\n" if self._dropped else ""
-        content = self._kept[:HEAD_BYTES] + gap.encode() + self._kept[HEAD_BYTES:]
-        return content.decode(errors="replace")
+        content = bytes(self._kept)
+        if self._dropped:
+            head, tail = content[:HEAD_BYTES], content[HEAD_BYTES:]
+            # Half of a secret could not be recognised, so the words that were cut go too.
+            cut = [len(_WORD.match(end)[0]) for end in (head[::-1], tail)]  # type: ignore[index]
+            gap = f"\n[... {self._dropped + sum(cut):,} bytes left out ...]\n".encode()
+            content = head[: len(head) - cut[0]] + gap + tail[cut[1] :]
+        return mask(content.decode(errors="replace"))
 
     def tail(self) -> str:
         """Short enough for a row's reason."""
         text = _PLUMBING.sub("", self._kept[-TAIL_BYTES // 4 :].decode(errors="replace"))
         lines = [line for line in text.splitlines() if line.strip()]
-        return "\n".join(lines[-_EXCERPT_LINES:])[-_EXCERPT_BYTES:]
+        return mask("\n".join(lines[-_EXCERPT_LINES:]))[-_EXCERPT_BYTES:]

@@ -1,8 +1,9 @@
 PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
+NEWEST := .venv-newest/bin
 
-.PHONY: install demo test test-device test-hosts lint offline-wheels wheel zoo
+.PHONY: install demo test test-newest test-device test-hosts lint offline-wheels wheel zoo
 install: .venv/installed-$(EXTRAS)
 
 .venv/installed-$(EXTRAS): pyproject.toml
@@ -14,9 +15,20 @@ demo: install
 	$(BIN)/benchfleet run --suite smoke
 
 # It compiles first, since tests start hundreds of interpreters that may not cache bytecode.
+define run_tests
+	$(1)/python -m compileall -q benchfleet model_zoo scheduler schemas
+	$(1)/python -m pytest --numprocesses 2 --dist loadscope $(ARGS)
+endef
+
 test: install
-	$(BIN)/python -m compileall -q benchfleet model_zoo scheduler schemas
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope
+	$(call run_tests,$(BIN))
+
+# uv resolves afresh each time, and ignores any constraint that holds this machine's pip back.
+test-newest:
+	test -x $(NEWEST)/python || $(PYTHON) -m venv .venv-newest
+	$(NEWEST)/python -m pip install --quiet uv
+	$(NEWEST)/uv pip install --python $(NEWEST)/python --upgrade --compile-bytecode --editable '.[dev]'
+	$(call run_tests,$(NEWEST))
 
 # It installs nothing, since a card's host may have no network.
 test-device:

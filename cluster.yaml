@@ -6,6 +6,8 @@
 #
 # Never give `ray submit` its --stop flag: it shuts the head machine down.
 cluster_name: benchfleet
+# Without it, whoever reaches a node's ports can run code there. `ray up` ships the token.
+auth_mode: token
 
 provider:
   type: local

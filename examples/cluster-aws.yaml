@@ -1,18 +1,23 @@
 # GPU nodes on AWS that come when a run asks for them, and go when idle.
 # NOT RUN: this file is checked against Ray's schema, but has never started a cluster.
 #
-# From the project's root, after setting an image with NVIDIA drivers, Python 3.11, make and g++:
+# Set an image with NVIDIA drivers, Python 3.11, make and g++. Set a security group that admits SSH
+# from your own address alone, and all traffic from its members. Then, from the project's root:
 #
 #     ray up examples/cluster-aws.yaml
 #     ray submit examples/cluster-aws.yaml run_suite.py -- --suite torch-only --device cuda --workers 4
 #     ray down examples/cluster-aws.yaml
 cluster_name: benchfleet
+# Without it, whoever reaches a node's ports can run code there. `ray up` ships the token.
+auth_mode: token
 max_workers: 4
 idle_timeout_minutes: 5
 
 provider:
   type: aws
   region: us-east-1
+  # Else Ray only stops a node that it no longer needs, and its disk is still billed.
+  cache_stopped_nodes: false
 
 auth:
   ssh_user: ubuntu
@@ -25,7 +30,10 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       ImageId: &image ami-REPLACE
-      BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
+      # The group that Ray would make in its place opens SSH to everyone.
+      SecurityGroupIds: &groups [sg-REPLACE]
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, DeleteOnTermination: true}}
   gpu:
     min_workers: 0
     max_workers: 4
@@ -33,6 +41,7 @@ available_node_types:
     node_config:
       InstanceType: g5.4xlarge
       ImageId: *image
+      SecurityGroupIds: *groups
       BlockDeviceMappings: *disk
 
 # Not the whole checkout: `ray up` reads every file under a mount, whatever rsync_exclude says,

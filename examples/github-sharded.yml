@@ -2,6 +2,8 @@
 # that holds benchfleet, and put the label of your runners in the shards' `runs-on`.
 # They must be alike and otherwise idle. GitHub's own are neither, and fail this gate on unchanged
 # code: there, use github-workflow.yml.
+# Pull requests from forks are left out, since they would run a stranger's code on your runners. A
+# fork can edit this file too, so also require approval for all outside contributors' workflows.
 name: benchmarks
 
 on:
@@ -15,6 +17,7 @@ permissions:
 
 jobs:
   plan:
+    if: ${{ !github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository }}
     runs-on: ubuntu-latest
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
@@ -38,6 +41,7 @@ jobs:
 
   shard:
     needs: plan
+    if: ${{ !github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository }}
     runs-on: [self-hosted, linux]
     strategy:
       fail-fast: false
@@ -62,7 +66,7 @@ jobs:
   gate:
     # Also after a shard has failed, so that what it lost is named.
     needs: shard
-    if: ${{ !cancelled() }}
+    if: ${{ !cancelled() && needs.shard.result != 'skipped' }}
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
@@ -80,7 +84,8 @@ jobs:
       - name: Gate
         run: |
           if [ -d baseline ] && [ -n "$(ls baseline)" ]; then
-            benchfleet gate --actual results --expected baseline --format markdown >> "$GITHUB_STEP_SUMMARY"
+            benchfleet gate --actual results --expected baseline --allow improved,new \
+              --format markdown >> "$GITHUB_STEP_SUMMARY"
           else
             echo "There is no baseline yet: the first scheduled run makes it." >> "$GITHUB_STEP_SUMMARY"
           fi

@@ -15,7 +15,8 @@ env:
   ZOO: my_zoo
   # The folder from which they import your own code, such as src. Each arm gets its own copy.
   SOURCE: .
-  # What is undecided when the budget is spent is inconclusive, and does not fail the job.
+  # What is undecided when the budget is spent is inconclusive, and fails the job with the budget
+  # that it needs. --allow inconclusive lets it through.
   FLAGS: --backend inductor --budget 1800
 
 jobs:

@@ -13,6 +13,9 @@ spec:
     --results s3://example-bucket/benchfleet
   shutdownAfterJobFinishes: true
   rayClusterSpec:
+    # That of the image. KubeRay, from 1.6, makes a token only for a Ray that it knows to take one.
+    rayVersion: "2.61.0"
+    authOptions: {mode: token}
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}

@@ -1,6 +1,7 @@
 """A model's identity, from its code, so that an edited model is not compared with its past."""
 
 import ast
+import hashlib
 import os
 from collections.abc import Iterable
 from functools import lru_cache
@@ -19,14 +20,26 @@ def code_files(model: Model, folder: Path, imported: Iterable[str]) -> list[Path
 
 def code_digest(model: Model, files: Iterable[Path]) -> str:
     """Of what they do. Comments and layout do not count."""
-    code = [(file.name, _meaning(file.read_bytes())) for file in files]
+    code = [(file.name, _digest_of(file)) for file in files]
     return digest([sorted(code), model.metadata.params], 16)
 
 
 def file_digests(files: list[Path]) -> dict[str, str]:
     """By as much of each path as is the same wherever the zoo lies."""
     common = os.path.commonpath([file.parent for file in files] or [Path("/")])
-    return {str(file.relative_to(common)): _meaning(file.read_bytes()) for file in files}
+    return {str(file.relative_to(common)): _digest_of(file) for file in files}
+
+
+def outside_digests(files: list[Path]) -> dict[str, str]:
+    """By each one's path from the top of its package, which is the same in every checkout."""
+
+    def name(file: Path) -> str:
+        top = next(
+            (one for one in file.parents if not (one / "__init__.py").is_file()), file.parent
+        )
+        return str(file.relative_to(top))
+
+    return {name(file): _digest_of(file) for file in files}
 
 
 def text_digest(model: Model, folder: Path) -> str:
@@ -46,7 +59,14 @@ def _own_files(model: Model, folder: Path) -> set[Path]:
     return files
 
 
-@lru_cache(1024)
+def _digest_of(file: Path) -> str:
+    if file.suffix not in (".so", ".pyc"):
+        return _meaning(file.read_bytes())
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()[:16]
+
+
+@lru_cache(4096)
 def _meaning(source: bytes) -> str:
     try:
         return digest(_outline(ast.parse(source)), 16)

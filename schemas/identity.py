@@ -35,7 +35,7 @@ CONDITIONS = _OWN_CONDITIONS | SHARED_CONDITIONS
 # Of those, what the model was given to work on.
 INPUT_COLUMNS = ("batch_size", "input_checksum", "dataset")
 # All that `mismatches` reads.
-IDENTITY_COLUMNS = (*SETTING_COLUMNS, *CONDITIONS, "model_text")
+IDENTITY_COLUMNS = (*SETTING_COLUMNS, *CONDITIONS, "zoo_source", "model_text")
 LABEL_COLUMNS = ("kind", "mode", "backend", "precision", "device", "scale", "variant")
 # All that upstream's file names say of a CPU. A CPU's own name does not say which it is.
 _KINDS_OF_CPU = ("x86", "zen", "aarch64")
@@ -83,6 +83,9 @@ def _side_by_side(old: object, new: object) -> Iterator[tuple[str, Any, Any]]:
         if column == "model_source" and not all(_value(row, "model_text") for row in (old, new)):
             # A row that has no `model_text` has that hash in `model_source`.
             yield column, _text_hash(old), _text_hash(new)
+        elif column == "model_source" and not all(_value(row, "zoo_source") for row in (old, new)):
+            # Likewise for `zoo_source`.
+            yield column, _zoo_hash(old), _zoo_hash(new)
         elif column == "variant" and all(_value(row, "amp_dtype") for row in (old, new)):
             # That column says it, even of a file whose name does not say what is usual.
             yield column, _without_amp(old), _without_amp(new)
@@ -94,6 +97,10 @@ def _without_amp(row: object) -> str | None:
     if (variant := _value(row, "variant")) is None:
         return None
     return ",".join(x for x in variant_labels(variant) if not x.startswith("amp=")) or "default"
+
+
+def _zoo_hash(row: object) -> Any:
+    return _value(row, "zoo_source") or _value(row, "model_source")
 
 
 def _text_hash(row: object) -> Any:

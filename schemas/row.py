@@ -51,6 +51,7 @@ class Row(Schema):
     input_checksum: str | None = None
     detections: Whole | None = None
     model_source: str | None = None
+    zoo_source: str | None = None
     model_text: str | None = None
     params: str | None = None
     prompt_tokens: Whole | None = None

@@ -26,6 +26,7 @@ class Provenance(NamedTuple):
     torch_version: str | None
     harness: str | None
     model_source: str | None = None
+    zoo_source: str | None = None
     model_text: str | None = None
 
 

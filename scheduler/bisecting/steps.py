@@ -1,13 +1,18 @@
 """The series to be searched: interpreters, or the commits of a git range."""
 
 import os
+import shlex
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from benchfleet.scheduler.bisecting.commands import run_to_the_end
+from benchfleet.schemas.base import digest
 from benchfleet.schemas.errors import UserError
 
 CHECKOUT = "{checkout}"
@@ -64,6 +69,7 @@ class Commits:
     ) -> None:
         self._repository = Path(_git(repository, "rev-parse", "--show-toplevel"))
         self._build, self._say = build, say
+        self._for_a_shell = _plain_name_for(build.folder)
         first, last = (self._commit(name) for name in (good, bad))
         between = ("rev-list", "--first-parent", "--ancestry-path", "--reverse", f"{first}..{last}")
         self.names = [first, *_git(self._repository, *between).split()]
@@ -80,7 +86,11 @@ class Commits:
         if not (built.exists() and built.read_text() == command):
             self._make(step, checkout)
             built.write_text(command)
-        return [(key, value.replace(CHECKOUT, str(checkout))) for key, value in self._build.arm]
+        # An arm's flags are split into words as a shell would split them.
+        paths = {"args": self._for_a_shell / checkout.name}
+        return [
+            (k, text.replace(CHECKOUT, str(paths.get(k, checkout)))) for k, text in self._build.arm
+        ]
 
     def _commit(self, name: str) -> str:
         try:
@@ -106,19 +116,30 @@ class Commits:
         if not self._build.command:
             return
         log = checkout.with_suffix(".log")
+        script = self._build.command.replace(CHECKOUT, str(self._for_a_shell / checkout.name))
         with log.open("wb") as output:
-            code = subprocess.run(
-                self._build.command.replace(CHECKOUT, str(checkout)),
-                shell=True,
-                cwd=checkout,
-                env=_without_git_variables(),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            ).returncode
+            shell = ["/bin/sh", "-c", script]
+            code = run_to_the_end(shell, output, output, checkout, _without_git_variables())
         if code:
             tail = " / ".join(log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:])
             raise DoesNotBuild(f"the build exited with code {code}: {tail}".removesuffix(": "))
+
+
+def _plain_name_for(folder: Path) -> Path:
+    """Itself, or a link to it if a shell would split or run a part of its path.
+
+    No quoting would do: the user's command may quote it already, or hand it to another shell.
+    The link's name is the same each time, since a build that is kept may have recorded it.
+    """
+    name = f"benchfleet-builds-{digest([os.getuid(), str(folder)], 16)}"
+    links = Path(tempfile.gettempdir(), name), Path("/tmp", name)
+    plain = next(path for path in (folder, *links) if shlex.quote(str(path)) == str(path))
+    if plain != folder:
+        with suppress(FileExistsError):
+            plain.symlink_to(folder)
+        if plain.lstat().st_uid != os.getuid() or plain.resolve() != folder.resolve():
+            raise UserError(f"{plain} is in the way of a link to {folder}: remove it")
+    return plain
 
 
 def _without_git_variables() -> dict[str, str]:

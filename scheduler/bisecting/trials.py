@@ -2,16 +2,18 @@
 
 import json
 import re
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from tempfile import TemporaryFile
 from typing import Any
 
+from benchfleet.scheduler.bisecting.commands import run_to_the_end
 from benchfleet.scheduler.bisecting.search import Trial
 from benchfleet.scheduler.bisecting.steps import DoesNotBuild, Steps
 from benchfleet.scheduler.store.folder import Folder
 from benchfleet.schemas.errors import ExitCode, IncompleteError, UserError
+from benchfleet.schemas.masking import mask
 
 
 class Trials:
@@ -53,25 +55,22 @@ class Trials:
             try:
                 flags += [f"--{arm}-{key}={value}" for key, value in self._steps.arm(step)]
             except DoesNotBuild as cause:
-                return Trial("unusable", f"{self._steps.describe(step)}: {cause}")
+                return Trial("unusable", f"{self._steps.describe(step)}: {mask(str(cause))}")
         if slowed:
             flags = _only(slowed, flags)
         command = [sys.executable, "-P", "-m", "benchfleet", "compare", *flags, "--format=json"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-            try:
-                output, errors = process.communicate()
-            except BaseException:
-                # It then stops its workers and keeps its rows.
-                process.terminate()
-                process.communicate()
-                raise
+        with TemporaryFile() as stdout, TemporaryFile() as stderr:
+            code = run_to_the_end(command, stdout, stderr)
+            for file in (stdout, stderr):
+                file.seek(0)
+            output, errors = stdout.read(), stderr.read()
         last_words = errors.decode(errors="replace").strip().rpartition("error: ")[2]
-        if process.returncode == ExitCode.INTERRUPTED:
+        if code == ExitCode.INTERRUPTED:
             raise KeyboardInterrupt
-        if process.returncode == ExitCode.BAD_INPUT:
+        if code == ExitCode.BAD_INPUT:
             return Trial("unusable", last_words)
         if not output:
-            raise IncompleteError(f"compare exited with code {process.returncode}: {last_words}")
+            raise IncompleteError(f"compare exited with code {code}: {last_words}")
         return _finding(json.loads(output))
 
 

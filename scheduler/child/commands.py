@@ -38,7 +38,7 @@ from .contention import Waiting
 from .input_sets import bundle, sources
 from .loaded_model import LoadedModel
 from .model_code import ModelCode
-from .protocol import SIDES, Side, Spec
+from .protocol import SIDES, Imports, Side, Spec
 from .tensors import tensors_in
 from .workloads import Epochs, OwnStep, Workload, workload_for
 
@@ -131,8 +131,8 @@ class CaseCommands(protocol.Commands):
         triton_launcher.prepare()
         return time.perf_counter() - started
 
-    def imported_files(self) -> list[str]:
-        return self._code.imported_files()
+    def imports(self) -> Imports:
+        return self._code.imports()
 
     def first_call(self) -> protocol.FirstCall:
         alone: Any = nullcontext()

@@ -30,6 +30,28 @@ class Skip(CaseFailure):
     pass
 
 
+def need_torchscript(what_for: str) -> None:
+    if why_not := _without_torchscript(what_for):
+        raise Skip(why_not)
+
+
+def _without_torchscript(what_for: str) -> str | None:
+    # Not imported here, since this module must be able to report that torch cannot be.
+    torch = sys.modules["torch"]
+    lacks_it = not hasattr(torch.jit, "script")
+    return (
+        f"torch {torch.__version__} has no TorchScript, which {what_for} needs"
+        if lacks_it
+        else None
+    )
+
+
+def _asks_for_torchscript(error: Exception) -> bool:
+    if isinstance(error, ImportError):
+        return (error.name or "").startswith("torch.jit")
+    return isinstance(error, AttributeError) and error.obj is sys.modules.get("torch.jit", ...)
+
+
 def failure_for(error: Exception) -> Failure:
     # Where an interpreter keeps it for a debugger.
     sys.last_value = error
@@ -39,6 +61,8 @@ def failure_for(error: Exception) -> Failure:
     if isinstance(error, CaseFailure):
         return Failure("skipped" if isinstance(error, Skip) else "failed", str(error))
     traceback.print_exception(error)
+    if _asks_for_torchscript(error) and (why_not := _without_torchscript("the model")):
+        return Failure("skipped", why_not)
     causes, message = _causes(error), describe_error(error)
     if any(map(_ran_out_of_memory, causes)):
         return Failure("oom", message)

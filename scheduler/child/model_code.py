@@ -3,7 +3,6 @@
 import ast
 import inspect
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -11,7 +10,8 @@ from typing import Any
 
 from . import loaders
 from .errors import CaseFailure
-from .protocol import OFFERED_TO_HOOKS, Code, Spec
+from .imported_code import ImportWatch
+from .protocol import OFFERED_TO_HOOKS, Code, Imports, Spec
 
 # What a hook gets by position, whatever it calls it.
 _GIVEN = {
@@ -38,7 +38,7 @@ _NOT_HOOKS = {
 class ModelCode:
     def __init__(self, code: Code) -> None:
         self._code, self._file_name = code, Path(code.builder).name
-        self._installed = set(sys.modules), [Path(entry).resolve() for entry in sys.path if entry]
+        self._watch, self.is_command = ImportWatch(), code.loader == "command"
         os.chdir(code.folder)
         self._hooks, self.step = loaders.load(code), code.step
 
@@ -60,22 +60,8 @@ class ModelCode:
             if (advice := _NOT_HOOKS.get(node.name))
         ]
 
-    def imported_files(self) -> list[str]:
-        """From its zoo, and not from an environment that happens to lie there."""
-        folder, (modules, path) = Path(self._code.folder).resolve(), self._installed
-        zoo = loaders.root_of(self._code)
-        environments = [entry for entry in path if zoo in entry.parents and entry != folder]
-        new = (one for name, one in [*sys.modules.items()] if name.split(".")[0] not in modules)
-        # From the namespace, since some modules make up any attribute that they are asked for.
-        names = (vars(one).get("__file__") for one in new if isinstance(one, ModuleType))
-        files = {Path(name) for name in names if isinstance(name, str) and name.endswith(".py")}
-        inside = {file.parent: file.parent.resolve() for file in files}
-        return sorted(
-            os.path.relpath(inside[file.parent] / file.name, folder)
-            for file in files
-            if inside[file.parent].is_relative_to(zoo) or file.is_relative_to(zoo)
-            if not any(map(inside[file.parent].is_relative_to, environments))
-        )
+    def imports(self) -> Imports:
+        return self._watch.imports(Path(self._code.folder).resolve(), loaders.root_of(self._code))
 
     def takes(self, hook: str, argument: str) -> bool:
         return argument in _parameters(getattr(self._hooks, hook, None))

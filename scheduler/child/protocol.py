@@ -198,6 +198,16 @@ class Graphs:
 
 
 @dataclass(frozen=True)
+class Imports:
+    # Files from the model's zoo, by their paths from its folder.
+    in_zoo: list[str] = field(default_factory=list)
+    # The other files that the model brought in, unless they belong to an installed package.
+    outside: list[str] = field(default_factory=list)
+    # A file of each top-level package, installed or not.
+    packages: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Compiled:
     code_hash: str | None
     graphs: list[GeneratedGraph]
@@ -328,8 +338,8 @@ class Commands(Protocol):
     def prepare_triton(self) -> float:
         """Compiles its launcher for all later cases, and returns the seconds that took."""
 
-    def imported_files(self) -> list[str]:
-        """Those in the model's zoo that its code has imported so far."""
+    def imports(self) -> Imports:
+        """Where the code that the process has imported so far lies."""
 
     def first_call(self) -> FirstCall: ...
 

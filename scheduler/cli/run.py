@@ -11,6 +11,7 @@ import click
 
 from benchfleet.scheduler.cli.common import Command, format_option, say
 from benchfleet.scheduler.cli.flags.run import (
+    ALLOW,
     RULE_OPTIONS,
     arm_options,
     run_flags,
@@ -30,6 +31,7 @@ Show = Callable[["RunRecord", list["Row"]], None]
 
 @click.command("run", cls=Command, ends_by_itself=True)
 @run_flags
+@with_options([ALLOW])
 @click.option("--pdb", is_flag=True, help="Stop in the debugger where a case raises.")
 @format_option()
 @click.pass_obj
@@ -59,7 +61,8 @@ def run_command(
 def compare_command(interrupted: Interruption, /, output_format: str, **flags: Any) -> ExitCode:
     """Time a baseline and a candidate in turns, and give each case a verdict.
 
-    The other flags are those of `run`, and hold for both. Exits 1 if a case regressed or broke.
+    The other flags are those of `run`, and hold for both. Exits 1 if a case regressed or broke,
+    and 3 if one is inconclusive.
     """
     return _measure(flags, output_format, interrupted, comparing=True)
 
@@ -73,16 +76,22 @@ def _measure(
         from benchfleet.scheduler.cli.output.summary import print_comparison, print_summary
         from benchfleet.scheduler.executors.ray.launcher import lasting
         from benchfleet.scheduler.formats.traces import write_traces
+        from benchfleet.scheduler.formats.upstream import backed_unbacked
 
         if record.plan.comparison:
             print_comparison(record.run, rows, output_format)
         elif rows or output_format == "json":
             print_summary(record.run, rows, [], output_format)
+        if flags["compare_backed_unbacked"]:
+            for line in backed_unbacked.lines_for(rows):
+                (print if output_format == "table" else say)(line)
         if name := flags["profiler_trace_name"]:
             for file in write_traces(record.run, rows, lasting(name)):
                 say(f"trace: {file}")
 
     source = plan_source(flags, comparison_from(flags) if comparing else None)
+    if flags["allow"] and not (comparing or flags["compare_backed_unbacked"] or flags["plan"]):
+        raise UserError("--allow is for the verdicts of `compare` and `gate`")
     return measure(source, flags, output_format, interrupted, show)
 
 

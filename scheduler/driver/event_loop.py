@@ -48,14 +48,15 @@ class Budget:
     """Shares what is left of a comparison's time among the cases that are left."""
 
     def __init__(self, seconds: float | None, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._deadline = None if seconds is None else clock() + seconds
+        self._clock, self._began = clock, clock()
+        self._deadline = None if seconds is None else self._began + seconds
 
     def time_share(self, open_cases: int, workers: int) -> TimeShare | None:
         if self._deadline is None:
             return None
         left_s = max(0.0, self._deadline - self._clock())
-        return TimeShare(left_s * min(1, _SHARES * workers / (open_cases + workers)), left_s)
+        share = min(1, _SHARES * workers / (open_cases + workers))
+        return TimeShare(left_s * share, left_s, self._deadline - self._began - left_s)
 
 
 class EventLoop:
@@ -103,8 +104,8 @@ class EventLoop:
                 self._save_and_report()
             self._record.check_folder()
         for worker, update in self._updates.items():
-            if update.outcome and self._dispatcher.running(worker):
-                self._record.add(update.outcome, worker, final=True)
+            if (outcome := update.outcome or update.so_far) and self._dispatcher.running(worker):
+                self._record.add(outcome, worker, final=True)
         no_worker = f"no worker was left to run it: {self._pool.last_trouble}"
         self._record.end(INTERRUPTED if interrupted() else no_worker)
 
@@ -162,7 +163,8 @@ class EventLoop:
         self._dispatcher.heard_from(worker)
         task = self._dispatcher.running(worker)
         if task and task.case.case_id == update.case_id:
-            self._updates[worker] = update
+            so_far = update.so_far or self._updates[worker].so_far
+            self._updates[worker] = replace(update, so_far=so_far)
             self._heartbeats.updated(worker, update)
             self._progress.working(worker, f"{task.case.model}: {update.phase}")
 

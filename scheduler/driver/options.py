@@ -22,6 +22,8 @@ class RunOptions:
     timeout_s: float = DEFAULT_TIMEOUT_S
     memory_limit_bytes: int | None = None
     budget_s: float | None = None
+    # Verdicts of a comparison that decide nothing, and are to exit 0 all the same.
+    allowed: tuple[str, ...] = ()
     policy: Policy = field(default_factory=Policy)
 
     results: str = "results"

@@ -183,6 +183,16 @@ class RunRecord:
             return ExitCode.INCOMPLETE, "nothing was measured: every case was skipped"
         if rows and self.plan.comparison and all(row.ratio is None for row in rows):
             return ExitCode.INCOMPLETE, "nothing was compared: no case ran in both arms"
+        # An incomparable case that has a source ran in both arms, but not on the same terms.
+        undecided = Counter(
+            row.verdict
+            for row in rows
+            if row.verdict == "inconclusive" or (row.status == "skipped" and row.model_source)
+            if row.verdict and row.verdict not in self._options.allowed
+        )
+        for verdict, count in undecided.most_common(1):
+            counted = f"{count} of {len(self.owed)} cases are {verdict}"
+            return ExitCode.INCOMPLETE, f"{counted}; --allow {verdict} accepts that"
         return ExitCode.OK, None
 
     @property

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from benchfleet.model_zoo.source import code_digest, code_files, text_digest
-from benchfleet.scheduler.child.protocol import DeviceFacts, FirstCall, Spec
-from benchfleet.scheduler.worker import machine
+from benchfleet.scheduler.child.protocol import DeviceFacts, FirstCall, Imports, Spec
+from benchfleet.scheduler.worker import clock, machine
 from benchfleet.scheduler.worker.evidence import EvidenceFiles, debug_files
 from benchfleet.scheduler.worker.gpu_monitor import GpuMonitor
 from benchfleet.scheduler.worker.messages import Assignment, Outcome, Update, end_row, new_row
@@ -75,7 +75,7 @@ class Attempt:
         self.fill(setup.probes[facts.type])
         self.fill(machine.state(setup.cores[0]))
         self.trace: bytes | None = None
-        self.evidence = EvidenceFiles()
+        self.evidence, self.imports = EvidenceFiles(), Imports()
         self.debug: dict[str, bytes] = {}
         self.batch_size_rules, self.batch_size_in_doubt = BatchSizeRules(), False
         memory = TreeMemory(config.memory_limit_bytes, self.model.loader != "command")
@@ -83,6 +83,7 @@ class Attempt:
         # The one whose phase and last words explain a failure.
         self.last_part = self
         self._phase: str | None = None
+        self._frozen_before_s = clock.frozen_s()
         self._output_reported_at, self._chunks = 0.0, 0
 
     @property
@@ -176,11 +177,15 @@ class Attempt:
     def keep_evidence(self, process: AnyProcess) -> None:
         """Call it once the model has run, since it may import as it goes."""
         row, commands, setup = self.row, process.commands, self.setup
-        files = code_files(self.model, setup.folder_of(self.model), commands.imported_files())
+        self.imports = commands.imports()
+        in_zoo = code_files(self.model, setup.folder_of(self.model), self.imports.in_zoo)
+        outside = [file for file in map(Path, self.imports.outside) if file.is_file()]
+        row.zoo_source = code_digest(self.model, in_zoo)
+        row.model_source = code_digest(self.model, {*in_zoo, *outside})
         compiled, environment = commands.compiled(), setup.environment(self.runtime, process)
-        row.model_source, row.code_hash = code_digest(self.model, files), compiled.code_hash
+        row.code_hash = compiled.code_hash
         variables = process.parent.launch.environment
-        row.evidence_id = self.evidence.add_case(compiled, environment, files, variables)
+        row.evidence_id = self.evidence.add_case(compiled, environment, in_zoo, outside, variables)
         # Not sooner: it runs a kernel, which would shorten the cold start of only some cases.
         if self.device.type == "cuda" and not self._was_probed:
             self._note_libraries(process.commands.probe("cuda"))
@@ -192,6 +197,8 @@ class Attempt:
     def outcome(self, status: Status = "ok", message: str = "", fault: bool = False) -> Outcome:
         row, part = self.row, self.last_part
         row.wall_s = self.supervision.elapsed_s
+        if (frozen_s := clock.frozen_s() - self._frozen_before_s) and row.latency_ms:
+            self.doubt(f"its processes were frozen for {frozen_s:.0f} s, which a time may include")
         memory = part.supervision.memory
         row.peak_rss_bytes, row.peak_pss_bytes = memory.peak_rss, memory.peak_pss
         if status in ("skipped", "not_run"):
@@ -211,6 +218,14 @@ class Attempt:
         tail = self.supervision.log.tail()
         self.setup.outbox.report(
             Update(self.row.case_id, next_phase, tail, (), outcome, self.lane.number)
+        )
+
+    def report_so_far(self, row: Row) -> None:
+        """The row that the driver is to store if the run is interrupted before this case ends."""
+        row.wall_s, log = self.supervision.elapsed_s, self.supervision.log
+        so_far = Outcome(mask_row(row), log.text(), evidence=dict(self.evidence.by_id))
+        self.setup.outbox.report(
+            Update(row.case_id, self._phase, log.tail(), lane=self.lane.number, so_far=so_far)
         )
 
     @contextmanager

@@ -5,11 +5,11 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from benchfleet.model_zoo.source import file_digests
+from benchfleet.model_zoo.source import file_digests, outside_digests
 from benchfleet.scheduler.child.protocol import Compiled
 from benchfleet.scheduler.worker.speed_variables import named_variables
 from benchfleet.schemas.evidence import CaseEvidence, Environment
@@ -40,16 +40,17 @@ class EvidenceFiles:
         self,
         compiled: Compiled,
         environment: Environment,
-        code_files: Iterable[Path],
+        in_zoo: list[Path],
+        outside: list[Path],
         variables: Mapping[str, str],
     ) -> str:
-        files = [*code_files]
+        files = [file for file in (*in_zoo, *outside) if file.suffix == ".py"]
         words = {word.decode() for one in files for word in _QUOTED_NAME.findall(one.read_bytes())}
         evidence = CaseEvidence(
             [replace(graph, code=self.add(graph.code)) for graph in compiled.graphs],
             dict(compiled.settings.items() - environment.settings.items()),
             named_variables(variables, words),
-            file_digests(files),
+            outside_digests(outside) | file_digests(in_zoo),
             sorted(filter(_is_among(compiled.modules), environment.packages)),
         )
         return self.add(evidence)

@@ -22,6 +22,13 @@ class TimeShare:
 
     share_s: float
     limit_s: float
+    # How much of the whole budget went before this case began.
+    spent_s: float = 0
+
+    def budget_for(self, seconds: float) -> float:
+        """About the whole budget under which this case would have had that long."""
+        has_a_part = 0 < self.share_s < self.limit_s
+        return self.spent_s + seconds * (self.limit_s / self.share_s if has_a_part else 1)
 
 
 @dataclass(frozen=True)
@@ -123,6 +130,8 @@ class Update:
     # The case's, if that is settled. It stands should the worker never return another.
     outcome: "Outcome | None" = None
     lane: int = 0
+    # What to store if the run is interrupted now. It is sent once, and holds until the next.
+    so_far: "Outcome | None" = None
 
 
 @dataclass(frozen=True)

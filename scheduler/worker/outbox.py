@@ -2,9 +2,9 @@
 
 import math
 import threading
-import time
 from dataclasses import replace
 
+from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.messages import Update
 from benchfleet.schemas.masking import mask
 
@@ -30,7 +30,12 @@ class Outbox:
     def report(self, state: Update) -> None:
         with self._changed:
             if state != self._latest.get(state.lane):
-                self._latest[state.lane] = self._unsent[state.lane] = state
+                unsent = self._unsent.get(state.lane, state)
+                so_far = state.so_far or (
+                    unsent.so_far if unsent.case_id == state.case_id else None
+                )
+                self._latest[state.lane] = state
+                self._unsent[state.lane] = replace(state, so_far=so_far)
                 self._changed.notify()
 
     def notice(self, message: str) -> None:
@@ -41,7 +46,7 @@ class Outbox:
 
     def expect(self, seconds: float, lane: int = 0) -> None:
         """The most that its next wait may take. Past that it is stuck, and falls silent."""
-        self._due_at[lane] = time.monotonic() + seconds + _GRACE_S
+        self._due_at[lane] = clock.now() + seconds + _GRACE_S
 
     def postpone(self, seconds: float, lane: int) -> None:
         self._due_at[lane] = self._due_at.get(lane, math.inf) + seconds
@@ -56,16 +61,16 @@ class Outbox:
             while not self._changed.wait_for(self._has_news, HEARTBEAT_S - pause_s):
                 # A lane that is stopped is covered by the one that is being timed.
                 waits = filter(math.isfinite, [*self._due_at.values()])
-                if time.monotonic() < max(waits, default=math.inf):
+                if clock.now() < max(waits, default=math.inf):
                     break
-            if self._unsent:
-                self._last = self._unsent.pop(next(iter(self._unsent)))
+            state = self._unsent.pop(next(iter(self._unsent))) if self._unsent else self._last
+            self._last = replace(state, so_far=None)
             notices = tuple(self._notices[self._notices_sent :])
             self._notices_sent = len(self._notices)
-            return replace(self._last, notices=notices)
+            return replace(state, notices=notices)
 
     def _has_urgent_news(self) -> bool:
-        settled = any(state.outcome for state in self._unsent.values())
+        settled = any(state.outcome or state.so_far for state in self._unsent.values())
         return settled or len(self._notices) > self._notices_sent
 
     def _has_news(self) -> bool:

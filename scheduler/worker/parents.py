@@ -1,13 +1,12 @@
 """A worker's warm parents, and the case processes that come from them."""
 
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benchfleet.scheduler.child.protocol import NewCase
-from benchfleet.scheduler.worker import machine
+from benchfleet.scheduler.worker import clock, machine
 from benchfleet.scheduler.worker.lanes import Lane
 from benchfleet.scheduler.worker.messages import Placement, WorkerConfig
 from benchfleet.scheduler.worker.process.case_process import CaseProcess, Supervision
@@ -89,11 +88,11 @@ class Parents:
     ) -> Iterator[CaseProcess]:
         """A fresh case process. Its compile caches are empty unless `cache` is given."""
         # Warming a parent is the worker's cost: it counts against neither timeout nor wall time.
-        warming_began = time.monotonic()
+        warming_began = clock.now()
         try:
             parent = self.warm(runtime)
         finally:
-            supervision.started += time.monotonic() - warming_began
+            supervision.started += clock.now() - warming_began
         self._expect(supervision.timeout_s - supervision.elapsed_s)
         with self.empty_folder() as tmp:
             request = NewCase(self.fork, str(tmp), str(cache or tmp / "cache"), is_rank)

@@ -3,7 +3,6 @@
 import math
 import os
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
@@ -14,7 +13,7 @@ from multiprocessing.connection import Connection
 
 import psutil
 
-from benchfleet.scheduler.worker import cards, locks, visibility
+from benchfleet.scheduler.worker import cards, clock, locks, visibility
 from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.lane_setups import LaneSetups
 from benchfleet.scheduler.worker.messages import (
@@ -135,7 +134,7 @@ class Worker:
             setup.links = RankLinks(connections)
             held.callback(setattr, setup, "links", None)
             setup.links.take_turns()
-            attempt.supervision.started = time.monotonic()
+            attempt.supervision.started = clock.now()
             yield
 
     def _host_a_rank(self, connection: Connection, is_lead: bool = False) -> None:

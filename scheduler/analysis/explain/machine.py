@@ -39,8 +39,9 @@ def causes(old: Row, new: Row) -> tuple[list[Cause], list[Cause]]:
 
 def _same_code(old: Row, new: Row) -> bool:
     known = old.model_source and (old.code_hash or old.backend == "eager")
-    columns = ("model_source", "code_hash", "torch_version")
-    return bool(known) and all(getattr(old, one) == getattr(new, one) for one in columns)
+    same = (old.code_hash, old.torch_version) == (new.code_hash, new.torch_version)
+    changed = {one.column for one in mismatches(old, new)}
+    return bool(known and new.model_source) and same and "model_source" not in changed
 
 
 def _unlike(old: Row, new: Row, column: str) -> list[Cause]:

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from ..errors import CaseFailure, Skip
+from ..errors import CaseFailure, Skip, need_torchscript
 from ..loaded_model import LoadedModel
 from ..protocol import Spec
 
@@ -42,6 +42,8 @@ def check_supported(spec: Spec) -> None:
         raise CaseFailure(f"no backend is called '{spec.backend}'{hint}")
     if spec.training and getattr(_backend(spec), "INFERENCE_ONLY", False):
         raise Skip(f"the backend {spec.backend} runs inference only")
+    if spec.backend == "jit":
+        need_torchscript("the backend jit")
     if spec.training and spec.freezing:
         raise Skip("freezing makes the weights constants, so it runs inference only")
     if spec.training and spec.quantization:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..errors import CaseFailure
+from ..errors import CaseFailure, need_torchscript
 from ..tensors import named_tensors, raw_bytes, tensors_in
 from . import bundle
 
@@ -33,6 +33,7 @@ def from_torchscript(file: str, index: int) -> Any:
     """Unlike a bundle, this runs the file's code: that is how its inputs are inflated."""
     if not is_torchscript(file):
         raise CaseFailure(f"{file} is not a TorchScript file; `bundle` makes a set from tensors")
+    need_torchscript(Path(file).name)
     module = torch.jit.load(file, map_location="cpu")
     if not hasattr(module, "get_all_bundled_inputs"):
         raise CaseFailure(f"{file} has no bundled inputs")

@@ -29,6 +29,7 @@ from .world import World
 
 # DDP forms its buckets anew for the second, and a cudagraph first replays in the third.
 _CALLS = 3
+_OWN_RANKS = "the model arranges its own ranks, so one process cannot run it"
 
 
 class RankCheck:
@@ -56,7 +57,7 @@ class RankCheck:
         results = self._results(loaded, loaded.module)
         self._check_eager(loaded, results[0])
         if not is_ours:
-            expected = [Reference("eager on the same ranks", results[0])]
+            expected = [Reference("eager on the same ranks", results[0], why_not_wide=_OWN_RANKS)]
             self._check_copies_agree(loaded, results[0])
         if spec.backend != "eager":
             self._compare(results, expected)
@@ -152,8 +153,9 @@ class RankCheck:
         """With the mean of the ranks' losses."""
         results = reference.take_steps(loaded, forward, self._seed, self._calls)
         for values in results if self._spec.training and self._batches.are_different else ():
-            losses: list[Any] = self._world.gathered(values["loss"])
-            values["loss"] = torch.stack(losses).mean(0)
+            loss: Any = values["loss"]
+            losses = self._world.gathered(loss.tolist())
+            values["loss"] = torch.tensor(losses, dtype=loss.dtype, device="cpu").mean(0)
         return results
 
     def _check_eager(self, loaded: LoadedModel, values: Values) -> None:
@@ -179,7 +181,7 @@ class RankCheck:
             # The parts of a split tensor are alike too, if it began as zeros.
             copies = [name for name in copies if held[name].min() < held[name].max()]
         own = {name: values[name] for name in copies}
-        first = self._world.gathered({} if self._world.rank else own)[0]
+        first = self._world.of_first_rank(own)
         with self._together():
             try:
                 check_close(own, first, {}, self._tolerance * WITHOUT_REFERENCE)
@@ -190,6 +192,10 @@ class RankCheck:
         """Of two references that differ, either will do: ranks may share a norm's statistics."""
         chosen = next((one for one in expected[:-1] if self._agree(results[0], one)), expected[-1])
         self._note(accuracy_reference=("" if chosen.wide is None else "float64, ") + chosen.name)
+        # Only the first rank's result is kept, and any rank may be the one without.
+        if why_not := next(filter(None, self._world.gathered(chosen.why_not_wide)), None):
+            doubt = f"no float64 reference: {why_not}"
+            self._result.suspect.extend({doubt}.difference(self._result.suspect))
         margins = []
         with self._together():
             for call, values in enumerate(results):

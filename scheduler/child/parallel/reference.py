@@ -28,15 +28,17 @@ class Reference:
     name: str
     eager: Values
     wide: Values | None = None
+    why_not_wide: str | None = None
 
     def only(self, *kinds: str) -> "Reference":
         wide = None if self.wide is None else of_kinds(self.wide, *kinds)
-        return Reference(self.name, of_kinds(self.eager, *kinds), wide)
+        return Reference(self.name, of_kinds(self.eager, *kinds), wide, self.why_not_wide)
 
     def with_outputs_of(self, alone: "Reference") -> "Reference":
         outputs, rest = alone.only("output"), self.only("loss", "gradient")
         wide = None if outputs.wide is None or rest.wide is None else outputs.wide | rest.wide
-        return Reference(self.name, outputs.eager | rest.eager, wide)
+        why_not = outputs.why_not_wide or rest.why_not_wide
+        return Reference(self.name, outputs.eager | rest.eager, wide, why_not)
 
 
 def of_kinds(values: Values, *kinds: str) -> Values:
@@ -55,10 +57,11 @@ def on_one_batch(loaded: LoadedModel, rank: int, name: str = "one process") -> R
                 wide = _step(loaded, loaded.module, rank, in_float64=True)
             check_related(wide, eager)
         except Exception as error:
-            print(f"no float64 reference: {describe_error(error)}")
-            return Reference(name, eager)
+            return Reference(name, eager, why_not_wide=describe_error(error))
         # On other random numbers, eager's "error" would let anything pass.
-        return Reference(name, eager, wide if drawn.same_as(narrow) else None)
+        if not drawn.same_as(narrow):
+            return Reference(name, eager, why_not_wide="it draws other random numbers in float64")
+        return Reference(name, eager, wide)
     finally:
         state.begin_run()
 
@@ -66,15 +69,15 @@ def on_one_batch(loaded: LoadedModel, rank: int, name: str = "one process") -> R
 def in_turn(batches: Iterable[LoadedModel]) -> Reference:
     """The mean loss and gradients. It adds them as it goes, since each is as large as the model."""
     sums: tuple[dict[str, Any], dict[str, Any]] = {}, {}
-    count, has_wide = 0, True
+    count, why_not = 0, None
     for rank, loaded in enumerate(batches):
         one = on_one_batch(loaded, rank).only("loss", "gradient")
-        count, has_wide = count + 1, has_wide and one.wide is not None
+        count, why_not = count + 1, why_not or one.why_not_wide
         for total, values in zip(sums, (one.eager, one.wide or {}), strict=True):
             for key in [*values]:
                 total[key] = total.get(key, 0) + values.pop(key)
     eager, wide = ({key: total.pop(key) / count for key in [*total]} for total in sums)
-    return Reference("one process, batches in turn", eager, wide if has_wide else None)
+    return Reference("one process, batches in turn", eager, None if why_not else wide, why_not)
 
 
 def take_steps(

@@ -1,9 +1,12 @@
 """How a rank meets the others, and what it says to them apart from the model's own collectives."""
 
+import json
 import os
 import socket
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from threading import main_thread
@@ -54,20 +57,46 @@ class World:
         dist.init_process_group = _already_joined
 
     def barrier(self) -> None:
-        self.gathered(None)
+        with self._meeting():
+            dist.barrier(self._group)
 
     def gathered(self, value: T) -> list[T]:
-        """Each rank's."""
-        values: list[Any] = [None] * self.size
+        """Each rank's. It travels as JSON, since to unpickle what a peer sent could run code."""
+        content = torch.tensor([*json.dumps(value).encode()], dtype=torch.uint8, device="cpu")
+        sizes = self._all_gather(torch.tensor([len(content)], device="cpu"))
+        padded = torch.nn.functional.pad(content, (0, max(map(int, sizes)) - len(content)))
+        texts = (
+            one[: int(size)] for one, size in zip(self._all_gather(padded), sizes, strict=True)
+        )
+        return [json.loads(bytes(text.tolist())) for text in texts]
+
+    def of_first_rank(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        """They are on the CPU."""
+        kinds = {name: (str(one.dtype), [*one.shape]) for name, one in tensors.items()}
+        dtypes = {str(one): one for one in vars(torch).values() if isinstance(one, torch.dtype)}
+        found = {}
+        for name, (dtype, shape) in self.gathered(kinds)[0].items():
+            found[name] = torch.empty(shape, dtype=dtypes[dtype], device="cpu")
+            if self.rank == 0:
+                found[name].copy_(tensors[name])
+            with self._meeting():
+                # As bytes, since gloo does not take every dtype.
+                dist.broadcast(found[name].view(-1).view(torch.uint8), 0, self._group)
+        return found
+
+    def _all_gather(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        each = [torch.empty_like(tensor) for _ in range(self.size)]
+        with self._meeting():
+            dist.all_gather(each, tensor, self._group)
+        return each
+
+    @contextmanager
+    def _meeting(self) -> Iterator[None]:
         self._at_barrier = True
         try:
-            if value is None:
-                dist.barrier(self._group)
-            else:
-                dist.all_gather_object(values, value, self._group)
+            yield
         finally:
             self._at_barrier = False
-        return values
 
     @property
     def collectives_begun(self) -> int:

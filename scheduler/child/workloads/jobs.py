@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
+from ....schemas.setting import Setting, declaration_of
 from ..devices import Device
 from ..errors import CaseFailure, Skip
 from ..loaded_model import seed_everything
@@ -12,6 +14,33 @@ from ..model_code import ModelCode
 from ..protocol import Block, Side, Spec
 from ..timing import Step
 from .base import Workload
+
+# Any other switch would be in the row's variant and not in what ran, even one that is added later.
+_FOR_ANY_JOB = (
+    "mode",
+    "backend",
+    "device",
+    "python",
+    "env",
+    "params",
+    "scale",
+    "input_set",
+    "cudagraphs",
+)
+# These are set in the case's process, and so miss a command's.
+_FOR_A_FUNCTION = ("deterministic", "tf32")
+
+
+def _ignored_switches(code: ModelCode, spec: Spec) -> list[str]:
+    obeyed = {*_FOR_ANY_JOB, "batch_size", *(() if code.is_command else _FOR_A_FUNCTION)}
+    obeyed |= {"pretrained"} if code.takes("build_job", "pretrained") else set()
+    return [
+        flag.names.split()[-1]
+        for one in fields(Setting)
+        if one.name not in obeyed and (value := getattr(spec, one.name)) != one.default
+        for flag in declaration_of(one).flags
+        if flag.sets in (value, None)
+    ]
 
 
 class Epochs(Workload):
@@ -23,8 +52,8 @@ class Epochs(Workload):
                 "a whole job is timed as it is written: training, in eager and float32"
                 + (", with its own optimizer" if spec.optimizer else "")
             )
-        if spec.generate or spec.compile_step:
-            raise Skip("a whole job is timed as it is written")
+        if ignored := _ignored_switches(code, spec):
+            raise Skip(f"a whole job is timed as it is written, so {ignored[0]} would do nothing")
         code.check_params(spec)
         seed_everything()
         match code.required_hook("build_job", spec)():

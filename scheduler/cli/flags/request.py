@@ -102,6 +102,7 @@ def run_options(flags: Flags) -> "RunOptions":
         timeout_s=flags["timeout"] or RunOptions.timeout_s,
         memory_limit_bytes=_size(flags["memory_limit"]) if flags["memory_limit"] else None,
         budget_s=flags.get("budget"),
+        allowed=flags.get("allow", ()),
         policy=Policy(steal=not flags["no_steal"], model_retries=flags["retries"]),
         results=lasting(flags["results"]),
         output=flags["output"] and lasting(flags["output"]),

@@ -122,7 +122,10 @@ def arm_options(arm: str, whose: str) -> list[Any]:
     ]
 
 
+ALLOW = list_option("--allow", item=click.Choice(["inconclusive", "incomparable"], False),
+                    metavar="VERDICT", help="Exit 0 though a compared case is inconclusive.")
 RULE_OPTIONS = [
+    ALLOW,
     click.option("--tolerance", type=ShareType(), metavar="SHARE",
                  help="A case passes once this slowdown is ruled out.  [default: 0.03]"),
     click.option("--false-alarm", type=ShareType(), metavar="SHARE",

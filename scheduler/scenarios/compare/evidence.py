@@ -1,6 +1,8 @@
 """What the pairs of one case have shown so far, and the row's columns for it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
 from statistics import median
 from typing import get_args
 
@@ -22,6 +24,7 @@ _COLUMNS: dict[ComparedMetric, str] = {
     "tpot": "tpot_ms",
     "mean": "mean_latency_ms",
 }
+_SPARE_TIME = 1.25
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("regressed", "inconclusive", "improved", "pass")
 
 
@@ -66,19 +69,30 @@ class Evidence:
                 self._ratios[metric].append(of_phase)
         self._look(last=False)
 
-    def row(self) -> Row:
-        """The candidate's first, with the comparison's columns."""
-        old, row = self._measured[0]
-        row.stop_reason = "decided" if self.decided else "budget"
-        self._look(last=True)
+    def row(self, budget_for: Callable[[int], float] | None) -> Row:
+        """The candidate's first, with the comparison's columns as if no more pairs were to come.
+
+        `budget_for` gives the budget that some number of pairs takes. It is None for the row of
+        an interrupted run.
+        """
+        last = copy(self)
+        last._judgements = dict(self._judgements)
+        last._look(last=True)
+        row = last._columns()
+        row.stop_reason = "decided" if self.decided else "budget" if budget_for else "interrupted"
+        row.verdict, row.verdict_reason = last._verdict(budget_for)
+        return row
+
+    def _columns(self) -> Row:
+        old, row = self.baseline, self._measured[0][1].model_copy()
         row.samples_ms = [sample for block in self._timed for sample in block.samples_ms]
         row.contention = contention_of(self._timed)
-        row.pair_ratios, row.baseline_torch_version = self._ratios["latency"], old.torch_version
+        row.pair_ratios = [*self._ratios["latency"]]
+        row.baseline_torch_version = old.torch_version
         for metric in filter(self._ratios.get, _COLUMNS):
             self._note_figures(metric, row)
         if row.new_tokens and row.batch_size and row.latency_ms:
             row.tokens_per_s = row.batch_size * row.new_tokens * 1000 / row.latency_ms
-        row.verdict, row.verdict_reason = self._verdict()
         return row
 
     def _open_metrics(self) -> list[ComparedMetric]:
@@ -103,7 +117,7 @@ class Evidence:
             setattr(row, name + end, value)
         setattr(row, f"{name}_confidence", bounds.confidence)
 
-    def _verdict(self) -> tuple[Verdict, str | None]:
+    def _verdict(self, budget_for: Callable[[int], float] | None) -> tuple[Verdict, str | None]:
         if not self._judgements:
             reason = f"this case has no {' or '.join(self._rules.metrics)} to judge"
             return "incomparable", reason
@@ -115,13 +129,30 @@ class Evidence:
         metric = min(judged, key=lambda m: _GRAVEST_FIRST.index(self._judgements[m].verdict))
         verdict, ratio = self._judgements[metric].verdict, self._judgements[metric].estimate.ratio
         name = "mean step" if metric == "mean" else metric.replace("_", " ")
+        reason = f"{name} {ratio - 1:+.1%}"
         if verdict == "inconclusive":
-            cause = (
-                "it is too noisy" if self.pairs >= sequential.MOST_PAIRS else "the budget was spent"
+            reason += (
+                f", but {self.pairs} pair(s) neither show a change nor rule out "
+                f"{self._rules.tolerance:+.1%}: {self._what_is_missing(metric, budget_for)}"
             )
-            reason = (
-                f"{name} {ratio - 1:+.1%}, but after {self.pairs} pair(s) it is not sure: {cause}"
-            )
-        else:
-            reason = f"{name} {ratio - 1:+.1%}"
         return verdict, None if verdict == "pass" else reason
+
+    def _what_is_missing(
+        self, metric: ComparedMetric, budget_for: Callable[[int], float] | None
+    ) -> str:
+        if budget_for is None:
+            return "the run was interrupted"
+        if pairs := sequential.pairs_to_settle(self._ratios[metric], self._rules, self._cases):
+            seconds = 10 * math.ceil(_SPARE_TIME * budget_for(pairs) / 10)
+            return f"the budget was spent. About {pairs} would settle it, with --budget {seconds}"
+        if self.pairs < sequential.MOST_PAIRS:
+            seconds = 10 * math.ceil(_SPARE_TIME * budget_for(sequential.MOST_PAIRS) / 10)
+            return (
+                f"the budget was spent. They scatter so widely that it may take all "
+                f"{sequential.MOST_PAIRS}, with --budget {seconds}, or a quieter machine"
+            )
+        high = self._judgements[metric].estimate.high or math.inf
+        return (
+            "it is too noisy for any budget. Use a quieter machine, or a --tolerance above "
+            f"{high - 1:.1%}"
+        )

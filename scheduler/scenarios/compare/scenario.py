@@ -1,8 +1,7 @@
 """Runs pairs until there is a verdict, or no time is left."""
 
 import math
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -10,11 +9,13 @@ from benchfleet.scheduler.scenarios.base import Scenario
 from benchfleet.scheduler.scenarios.compare import pair
 from benchfleet.scheduler.scenarios.compare.attribution import LOOKS, Attribution
 from benchfleet.scheduler.scenarios.compare.caches import ArmCaches
+from benchfleet.scheduler.scenarios.compare.checkouts import ARM_NAMES, ArmCode, stray_import
 from benchfleet.scheduler.scenarios.compare.evidence import Evidence
 from benchfleet.scheduler.scenarios.compare.pair import ArmEnded, ArmProcess
 from benchfleet.scheduler.scenarios.compare.profiling import profile_pair
+from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.attempt import Attempt
-from benchfleet.scheduler.worker.messages import TimeShare
+from benchfleet.scheduler.worker.messages import TimeShare, end_row
 from benchfleet.scheduler.worker.process.channel import CaseEnded, Crowded, InfrastructureFault
 from benchfleet.schemas.changes import changed_reasons
 from benchfleet.schemas.evidence import Cause, encode_causes
@@ -23,7 +24,6 @@ from benchfleet.schemas.row import Row
 from benchfleet.schemas.status import Verdict
 
 BASELINE, CANDIDATE = 0, 1
-_NAMES = ("baseline", "candidate")
 
 
 class Compare(Scenario):
@@ -63,19 +63,33 @@ class Compare(Scenario):
             if not (failure.ended.status == "timeout" and self._time_left_s() <= 0):
                 return self._judge_failure(failure)
         if not self._evidence.pairs:
-            raise CaseEnded("not_run", "the budget was spent")
+            raise CaseEnded("not_run", "the budget was spent before one pair had run: give more")
         # Not sooner: an arm that also fails alone did not fail for want of room.
         if self._apart:
             self.attempt.doubt(reason := f"{self._apart}, so whole processes alternate")
             self.attempt.setup.outbox.notice(f"{self.attempt.model.name}: {reason}")
-        row = self._take_row(self._evidence.row())
-        row.baseline_row_id = self.attempt.evidence.add(
-            self._evidence.baseline.model_dump(mode="json")
-        )
-        row.alternation = "processes" if self._apart else "turns"
+        row = self.attempt.row = self._judged_row(self._budget_for)
         if self._rules.explain and self._evidence.time_changed:
             row.causes = encode_causes(self._measured_causes(self._evidence.baseline, row))
         return None
+
+    def _judged_row(self, budget_for: Callable[[int], float] | None) -> Row:
+        row, whole, baseline = self._evidence.row(budget_for), self.attempt, self._evidence.baseline
+        row.started_at, row.suspect = whole.row.started_at, whole.row.suspect
+        row.baseline_row_id = whole.evidence.add(baseline.model_dump(mode="json"))
+        row.alternation = "processes" if self._apart else "turns"
+        return row
+
+    def _budget_for(self, pairs: int) -> float:
+        pair_s = self.attempt.supervision.elapsed_s / self._evidence.pairs
+        return self._share.budget_for(pairs * pair_s)
+
+    def _keep_pairs(self) -> None:
+        row = self._judged_row(None)
+        if row.verdict == "inconclusive":
+            # So that --resume takes the case up again.
+            end_row(row, "not_run", row.verdict_reason or "")
+        self.attempt.report_so_far(row)
 
     def _measured_causes(self, old: Row, new: Row) -> list[Cause]:
         """Whatever goes wrong here, the verdict stands."""
@@ -113,7 +127,7 @@ class Compare(Scenario):
         while not self._evidence.decided:
             if attempt.supervision.elapsed_s + pair_s >= self._share.share_s:
                 return
-            started = time.monotonic()
+            started = clock.now()
             arms = [
                 self._arm(side, self._evidence.pairs, self._caches.for_next(side))
                 for side in (BASELINE, CANDIDATE)
@@ -127,7 +141,7 @@ class Compare(Scenario):
                 self._apart = cause
                 # Pairs of the two kinds differ too much in noise to be judged together.
                 self._evidence = Evidence(self._rules, attempt.setup.config.planned_cases)
-            pair_s = time.monotonic() - started
+            pair_s = clock.now() - started
 
     def _cause_in_sharing(self, failure: ArmEnded | Crowded) -> str | None:
         """Why it may be the other arm's doing. If it is not, the arm fails again on its own."""
@@ -139,7 +153,7 @@ class Compare(Scenario):
         # On a card that is nearly full, libraries and commands fail in words of every kind.
         untried = self.attempt.setup.placement.gpu and not self._evidence.pairs
         if untried and failure.ended.status == "failed":
-            return f"the {_NAMES[failure.arm.side]} failed beside the other arm ({headline})"
+            return f"the {ARM_NAMES[failure.arm.side]} failed beside the other arm ({headline})"
         return None
 
     def _run_pair(self, arms: list[ArmProcess]) -> None:
@@ -148,9 +162,13 @@ class Compare(Scenario):
                 ratio = (pair.one_after_the_other if self._apart else pair.in_turns)(arms)
             finally:
                 self._keep_records(arms)
-        self._refuse_unlike(*(arm.attempt.row for arm in arms))
+        code = [ArmCode.of(a.attempt, a.scenario.process.parent.launch.environment) for a in arms]
+        if cause := self._unlike_inputs(arms) or stray_import(code):
+            self.attempt.row.model_source = arms[CANDIDATE].attempt.row.model_source
+            raise self._ending("incomparable", CaseEnded("skipped", cause))
         self._evidence.add(ratio, arms)
         self._caches.note(arms)
+        self._keep_pairs()
 
     @contextmanager
     def _ready(self, arms: list[ArmProcess]) -> Iterator[None]:
@@ -160,7 +178,7 @@ class Compare(Scenario):
             for arm in arms:
                 wait(arm.attempt.runtime)
         for limits in (arm.attempt.supervision for arm in arms):
-            limits.started = time.monotonic()
+            limits.started = clock.now()
             limits.timeout_s = min(limits.timeout_s, self._time_left_s())
         try:
             yield
@@ -168,7 +186,7 @@ class Compare(Scenario):
             parents.make_room()
 
     def _arm(self, side: int, number: int, cache: Path | None = None) -> ArmProcess:
-        whole, name = self.attempt, f"{_NAMES[side]} {number + 1}"
+        whole, name = self.attempt, f"{ARM_NAMES[side]} {number + 1}"
         part = Attempt(whole.setup, whole.assignment, self._arms[side], name, 2 * number + side)
         return ArmProcess(part, side, cache)
 
@@ -176,21 +194,21 @@ class Compare(Scenario):
         for arm in arms:
             self.attempt.doubt(*arm.attempt.row.suspect or ())
             if not self._evidence.pairs:
-                self.attempt.keep_files_of(arm.attempt, _NAMES[arm.side])
+                self.attempt.keep_files_of(arm.attempt, ARM_NAMES[arm.side])
             if text := arm.attempt.supervision.log.text():
-                heading = f"==== {_NAMES[arm.side]} {self._evidence.pairs + 1}"
+                heading = f"==== {ARM_NAMES[arm.side]} {self._evidence.pairs + 1}"
                 self.attempt.supervision.log.add(f"{heading}\n{text}\n".encode())
         self.attempt.last_part = arms[-1].attempt
 
-    def _refuse_unlike(self, old: Row, new: Row) -> None:
+    def _unlike_inputs(self, arms: list[ArmProcess]) -> str | None:
         """The arms may run other code in other ways, but on the same inputs unless flags say so."""
         asked = {name for arm in self._arms for name in arm.setting}
+        old, new = (arm.attempt.row for arm in arms)
         for column, one, other in mismatches(old, new):
             if column in INPUT_COLUMNS and column not in asked:
                 unlike = f"the {column.replace('_', ' ')} is {one} in the baseline, and {other}"
-                raise self._ending(
-                    "incomparable", CaseEnded("skipped", f"{unlike} in the candidate")
-                )
+                return f"{unlike} in the candidate"
+        return None
 
     def _judge_failure(self, failure: ArmEnded) -> None:
         skipped = failure.ended.status == "skipped"

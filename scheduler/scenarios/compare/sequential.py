@@ -28,6 +28,7 @@ _CHANCE_OF_GIVING_UP_WRONGLY = 0.1
 _CHANCE_OF_A_MISS = 0.05
 # Processes fall into clusters, so a few pairs can agree by luck far better than they should.
 _LEAST_SCATTER = 0.0025
+_USUAL_SCATTER = 0.01
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ class _Alarm:
     tail: float
     cases: int
 
+    @classmethod
+    def under(cls, rules: ComparisonRules, cases: int) -> "_Alarm":
+        return cls(rules.false_alarm / (len(rules.metrics) * _LOOKS * 2), cases)
+
     def change_shown(self, ratios: Sequence[float], pairs: int | None = None) -> Judgement | None:
         """That there is a change must hold for the whole plan; its size, for this case."""
         strict = estimate(ratios, self.tail / self.cases, pairs, _LEAST_SCATTER)
@@ -89,7 +94,7 @@ def judge(
 
     A figure that `only_alarms` is too noisy to rule anything out: it passes unless it looks slow.
     """
-    alarm = _Alarm(rules.false_alarm / (len(rules.metrics) * _LOOKS * 2), cases)
+    alarm = _Alarm.under(rules, cases)
     fresh = ratios[SCREENING_PAIRS:]
     last = last or len(ratios) >= MOST_PAIRS
     if not (last or len(ratios) == SCREENING_PAIRS or len(fresh) in CONFIRMING_PAIRS):
@@ -115,6 +120,19 @@ def judge(
         if last or not (promising or bounds.ratio < 1 - rules.tolerance):
             return Judgement("pass", bounds)
     return Judgement("inconclusive", bounds) if last else None
+
+
+def pairs_to_settle(ratios: Sequence[float], rules: ComparisonRules, cases: int) -> int | None:
+    """How many in all, if later pairs are like these. None if even the most would not do."""
+    alarm = _Alarm.under(rules, cases)
+    # One pair says nothing of the scatter, so a usual one is assumed.
+    like = ratios if len(ratios) > 1 else [ratios[0] * (1 + s * _USUAL_SCATTER) for s in (-1, 1)]
+    for fresh in CONFIRMING_PAIRS:
+        high = estimate(like, _CHANCE_OF_A_MISS / 2 / _LOOKS, fresh).high or math.inf
+        settles = high < 1 + rules.tolerance or alarm.change_shown(like, fresh)
+        if settles and SCREENING_PAIRS + fresh > len(ratios):
+            return SCREENING_PAIRS + fresh
+    return None
 
 
 def _may_yet_show(ratios: Sequence[float], alarm: _Alarm) -> bool:

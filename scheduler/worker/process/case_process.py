@@ -16,6 +16,7 @@ from typing import Any, NoReturn, Protocol, Self, cast, get_type_hints
 import psutil
 
 from benchfleet.scheduler.child.protocol import Commands, Exit, NewCase, RankProtocol
+from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.lanes import Lane
 from benchfleet.scheduler.worker.machine import pin
 from benchfleet.scheduler.worker.process.channel import (
@@ -46,13 +47,13 @@ class Supervision:
     on_sample: Callable[[], None] = lambda: None
     # For a job, whose memory matters more than its last percent.
     samples_while_timing: bool = False
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=clock.now)
     # Of the rank that a failure is put down to. The log has those of all the ranks.
     last_words: str | None = None
 
     @property
     def elapsed_s(self) -> float:
-        return time.monotonic() - self.started
+        return max(0, clock.now() - self.started)
 
     @contextmanager
     def alone_in(self, lane: Lane) -> Iterator[None]:
@@ -70,7 +71,7 @@ class Supervision:
         try:
             yield
         finally:
-            vars(self).update(saved, started=time.monotonic() - elapsed_s)
+            vars(self).update(saved, started=clock.now() - elapsed_s)
 
 
 class Remote:

@@ -5,11 +5,13 @@ import signal
 import socket
 from contextlib import suppress
 from functools import cache
+from multiprocessing.connection import wait
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
 from benchfleet.scheduler.child.protocol import Failure
+from benchfleet.scheduler.worker import clock
 from benchfleet.schemas.status import Status
 
 _LONGEST_MESSAGE = 64 << 20
@@ -109,16 +111,25 @@ class Channel:
 
     def receive(self, reply_type: Any, timeout_s: float) -> Any:
         """The next message, or None if the peer has gone. Raises TimeoutError."""
-        self.socket.settimeout(timeout_s)
+        deadline = clock.now() + timeout_s
         while not (self.has_message or self.closed):
+            self._await_bytes(deadline)
             self.fill()
         return self.take(reply_type) if self.has_message else None
 
     def drain(self, timeout_s: float) -> None:
         """Waits for the peer to go. Raises TimeoutError."""
-        self.socket.settimeout(timeout_s)
+        deadline = clock.now() + timeout_s
+        self._await_bytes(deadline)
         while self.socket.recv(1 << 16):
-            pass
+            self._await_bytes(deadline)
+
+    def _await_bytes(self, deadline: float) -> None:
+        if self.socket.fileno() < 0:
+            raise OSError("the channel is closed")
+        while not wait([self.socket], max(0, deadline - clock.now())):
+            if clock.now() >= deadline:
+                raise TimeoutError("timed out")
 
 
 @cache

@@ -1,8 +1,6 @@
-"""Runs one interpreter, and sees to it that nothing it starts outlives it or the worker.
+"""Runs one command, and sees to it that nothing it starts outlives it or its owner.
 
-Usage: supervisor.py OWNER_PIPE_FD CONTROL_FD CORES COMMAND...
-
-The worker holds the other end of the first pipe, which closes however the worker ends.
+The owner, such as a worker, holds the other end of a pipe, which closes however the owner ends.
 """
 
 import ctypes
@@ -13,11 +11,26 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+def command_for(
+    command: Sequence[str], owner_pipe: int, control: int, cores: list[int], grace_s: float = 0
+) -> list[str]:
+    """With `grace_s`, a command that has lost its owner is asked to end before it is killed."""
+    return [
+        sys.executable,
+        "-P",
+        __file__,
+        json.dumps([owner_pipe, control, cores, grace_s]),
+        *command,
+    ]
 
 
 def kill_descendants(root: psutil.Process, spare: int | None = None) -> None:
@@ -45,11 +58,16 @@ def _reset_inherited_state(cores: list[int]) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _supervise(owner_pipe: int, control: int, command: list[str]) -> None:
+def _supervise(owner_pipe: int, control: int, grace_s: float, command: list[str]) -> None:
     child = subprocess.Popen(command, pass_fds=[control], start_new_session=True)
 
     def kill_when_abandoned() -> None:
         os.read(owner_pipe, 1)
+        if grace_s:
+            with suppress(ProcessLookupError):
+                os.kill(child.pid, signal.SIGTERM)
+            # If it ends sooner, so does this process.
+            time.sleep(grace_s)
         kill_descendants(psutil.Process())
 
     threading.Thread(target=kill_when_abandoned, daemon=True).start()
@@ -70,13 +88,13 @@ def _report(control: int, reply: object) -> None:
 
 
 def main() -> None:
-    owner_pipe, control, cores, *command = sys.argv[1:]
+    (owner_pipe, control, cores, grace_s), command = json.loads(sys.argv[1]), sys.argv[2:]
     # Ray kills a dying worker's direct children, and we must outlive the worker to do our job.
     if os.fork():
         os._exit(0)
-    _report(int(control), os.getpid())
-    _reset_inherited_state(json.loads(cores))
-    _supervise(int(owner_pipe), int(control), command)
+    _report(control, os.getpid())
+    _reset_inherited_state(cores)
+    _supervise(owner_pipe, control, grace_s, command)
     os._exit(0)
 
 

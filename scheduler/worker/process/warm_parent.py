@@ -1,11 +1,9 @@
 """A warm parent, seen from the worker: an interpreter that has imported torch."""
 
-import json
 import os
 import shutil
 import socket
 import subprocess
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,12 +57,10 @@ class WarmParent:
         log_file = scratch.new_folder("parent-") / "log"
         ours, theirs = socket.socketpair()
         owner_pipe, held_end = os.pipe()
-        control_fd = str(theirs.fileno())
-        arguments = [str(owner_pipe), control_fd, json.dumps(launch.cores)]
-        command = [launch.python, "-u", str(_LAUNCH_SCRIPT), control_fd]
+        command = [launch.python, "-u", str(_LAUNCH_SCRIPT), str(theirs.fileno())]
         with theirs, os.fdopen(owner_pipe), log_file.open("wb") as log:
             subprocess.run(
-                [sys.executable, "-P", supervisor.__file__, *arguments, *command],
+                supervisor.command_for(command, owner_pipe, theirs.fileno(), launch.cores),
                 pass_fds=[owner_pipe, theirs.fileno(), scratch.hold.fileno()],
                 env=launch.environment | {"TMPDIR": str(launch.toolchain_folder)},
                 cwd=scratch.path,

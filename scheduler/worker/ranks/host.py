@@ -18,6 +18,7 @@ from pydantic import TypeAdapter
 from benchfleet.scheduler.child.protocol import POSITION_PIPE, RankPosition
 from benchfleet.scheduler.worker import locks, visibility
 from benchfleet.scheduler.worker.gpu_monitor import Reading
+from benchfleet.scheduler.worker.messages import LOOPBACK
 from benchfleet.scheduler.worker.process.case_process import CaseProcess, Supervision
 from benchfleet.scheduler.worker.process.channel import CaseEnded, InfrastructureFault
 from benchfleet.scheduler.worker.process.log import Log
@@ -98,6 +99,8 @@ class RankHost:
             setup.resources(),
             locks.folder_id(),
             next(cards, None),
+            _network_id(setup.placement.address),
+            _interface_of(LOOPBACK),
         )
 
     def sees(self, folder: Path) -> bool:
@@ -198,6 +201,13 @@ class RankHost:
     def _send(self, message: RankAnswer | RankOutput) -> None:
         with self._sending, suppress(OSError):
             self._connection.send(message)
+
+
+def _network_id(address: str) -> str:
+    """Containers on one machine may each have a loopback of their own."""
+    with suppress(OSError):
+        address = str(Path("/proc/self/ns/net").readlink())
+    return f"{locks.machine_id()} {address}"
 
 
 def _interface_of(address: str) -> str:

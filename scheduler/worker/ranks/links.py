@@ -1,9 +1,9 @@
 """The lead's connections to the workers of a case's ranks, and what passes on them."""
 
 import math
+import os
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge, wait
 from typing import Any
 
+from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.messages import Address
 from benchfleet.scheduler.worker.process.channel import CaseEnded, InfrastructureFault
 
@@ -64,6 +65,9 @@ class RankPlace:
     lock_folder: str
     # The variable that shows it its card, and that card's id.
     card: tuple[str, str] | None
+    # The same for two workers only if they reach each other on loopback, and that interface.
+    network: str
+    loopback: str
 
 
 def doubts_of_sharing(places: list[RankPlace]) -> list[str]:
@@ -105,22 +109,38 @@ class LinkListener:
 
     def _greet(self, connection: Connection) -> None:
         with connection, suppress(AuthenticationError, EOFError, OSError):
-            deliver_challenge(connection, self._key)
-            answer_challenge(connection, self._key)
+            _shake_hands(connection, self._key, deliver_challenge, answer_challenge)
             self._serve(connection)
 
 
 def connect(rank: int, address: Address, key: bytes) -> Connection:
     try:
         connection = _as_connection(socket.create_connection(address, _CONNECT_TIMEOUT_S))
-        if not connection.poll(_CONNECT_TIMEOUT_S):
-            raise TimeoutError("it does not answer")
-        answer_challenge(connection, key)
-        deliver_challenge(connection, key)
+        _shake_hands(connection, key, answer_challenge, deliver_challenge)
     except (AuthenticationError, EOFError, OSError) as error:
         reason = f"rank {rank}: cannot reach its worker at {address[0]}:{address[1]}: {error}"
         raise blamed_on(rank, InfrastructureFault(), reason) from None
     return connection
+
+
+def _shake_hands(
+    connection: Connection, key: bytes, *steps: Callable[[Connection, bytes], None]
+) -> None:
+    """A peer that falls silent, or sends a byte now and then, is cut off at the deadline."""
+    with socket.socket(fileno=os.dup(connection.fileno())) as same:
+
+        def cut_off() -> None:
+            with suppress(OSError):
+                same.shutdown(socket.SHUT_RDWR)
+
+        (timer := threading.Timer(_CONNECT_TIMEOUT_S, cut_off)).start()
+        try:
+            for step in steps:
+                step(connection, key)
+        except (EOFError, AssertionError):
+            raise TimeoutError("it does not answer as a worker does") from None
+        finally:
+            timer.cancel()
 
 
 def _as_connection(connected: socket.socket) -> Connection:
@@ -176,9 +196,9 @@ class RankLinks:
         self, awaited: Mapping[int, int], within_s: float = math.inf
     ) -> Iterator[tuple[int, RankAnswer]]:
         """To these requests, by rank, as they come. A lost link answers too, even unasked."""
-        waiting, deadline = dict(awaited), time.monotonic() + within_s
+        waiting, deadline = dict(awaited), clock.now() + within_s
         unreported = set(self._lost)
-        while waiting and (left_s := deadline - time.monotonic()) > 0:
+        while waiting and (left_s := deadline - clock.now()) > 0:
             if unreported:
                 waiting.pop(rank := unreported.pop(), None)
                 yield rank, RankAnswer(-1, trouble=InfrastructureFault("its worker was lost"))

@@ -1,10 +1,13 @@
 """The processes of all the ranks, which a scenario commands as if they were one."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Self, cast
 
 from benchfleet.scheduler.child.protocol import RankPosition, RankProtocol, Rendezvous
+from benchfleet.scheduler.worker import clock
+from benchfleet.scheduler.worker.messages import LOOPBACK
 from benchfleet.scheduler.worker.process.case_process import Remote, Supervision
 from benchfleet.scheduler.worker.process.channel import CaseEnded
 from benchfleet.scheduler.worker.process.log import Log
@@ -57,6 +60,9 @@ class RankProcesses:
 
     def join(self, device: DeviceType) -> None:
         places = self._links.places
+        if len({place.network for place in places}) == 1:
+            # gloo has no authentication, so it listens where others can reach it only if it must.
+            places = [replace(one, address=LOOPBACK, interface=one.loopback) for one in places]
         # Containers on one machine may each have a disk of their own.
         one_disk = len({place.machine for place in places}) == 1 and all(
             self._links.ask_each(self._ranks, "sees", self.tmp)
@@ -120,11 +126,11 @@ class RankProcesses:
         return [values[rank] for rank in sorted(values)]
 
     def _fail(self, first: int, trouble: Trouble, requests: dict[int, int]) -> NoReturn:
-        troubles, started = {first: trouble}, time.monotonic()
+        troubles, started = {first: trouble}, clock.now()
         # One that has replied may have died since.
         replied = set(self._ranks) - {first, *requests}
         requests |= {rank: self._send(rank, "ping", {}) for rank in replied}
-        while requests and time.monotonic() - started < _FOR_THE_CAUSE_S:
+        while requests and clock.now() - started < _FOR_THE_CAUSE_S:
             for rank, answer in self._links.answers(requests, _FOR_THE_OTHERS_S):
                 self._note_memory(answer)
                 requests.pop(rank, None)

@@ -8,7 +8,7 @@ from benchfleet.scheduler.child.protocol import AccuracyResult, Block, Loaded, O
 
 # They run no model, and every rank would say the same.
 FOR_RANK_0_ALONE = {
-    *("listen", "environment", "fixed_batch_size", "imported_files", "compiled", "probe"),
+    *("listen", "environment", "fixed_batch_size", "imports", "compiled", "probe"),
 }
 
 

@@ -22,6 +22,7 @@ from tests.support.checkouts import Checkout
 from tests.support.commands import ROOT, cli
 from tests.support.scripts import script_runner
 from tests.support.stores import make_plan, store_run
+from tests.support.torchscript import JIT, needs_torchscript
 
 COMPILED = "if torch.compiler.is_compiling(): "
 SHOW = "print('saw', x.dtype, y.dtype, list(x.shape), self.training, y.double().sum().item())"
@@ -165,7 +166,7 @@ def test_a_right_answer_with_dropout_and_running_statistics_agrees(redo):
     assert (row.status, exit_code, output) == ("ok", 0, "the results agree\n")
 
 
-@pytest.mark.parametrize("backend", ["jit", "export"])
+@pytest.mark.parametrize("backend", [JIT, "export"])
 def test_backends_without_dynamo(redo, backend):
     row, code, output = redo(backend=backend, dynamic="shapes" if backend == "export" else None)
     assert (row.status, code) == ("ok", 0), output
@@ -181,6 +182,7 @@ def test_a_mended_model_exits_0_in_a_plain_python_with_the_cases_variables(zoo):
     assert 'saw it\'s "on"\n1 1\n' in done.stdout
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*(TorchScript|torch.jit|TypedStorage)")
 def test_input_sets_from_code_and_from_files(redo, plain_worker):
     import torch

@@ -1,17 +1,21 @@
 """The search on made-up findings, and then on a real repository."""
 
 import json
+import shlex
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from benchfleet.scheduler.bisecting.search import NothingToFind, Trial, first_slow_step
-from benchfleet.scheduler.bisecting.steps import DoesNotBuild, Interpreters
+from benchfleet.scheduler.bisecting.steps import Build, Commits, DoesNotBuild, Interpreters
 from tests.scheduler.scenarios.test_compare import QUICK
-from tests.support.commands import cli
+from tests.support.commands import cli, finish, start_run, wait_until
 
 
 def comparing(times, asked=None):
@@ -112,3 +116,45 @@ def test_a_mistake_is_refused(repository, tmp_path, flags, complaint):
     done = cli("bisect", "--repo", repository[0], "--results", tmp_path / "results", *flags)
     assert done.exit_code == 2
     assert complaint in done.stderr
+
+
+@pytest.mark.parametrize("work_dir", ["my project/builds", "$(touch ran)", 'it\'s; "odd"'])
+@pytest.mark.parametrize(
+    "build", ["{} {checkout}/made", '{} "{checkout}/made"', "sh -c '{} {checkout}/made'"]
+)
+def test_a_checkout_is_one_word_to_a_build_however_it_is_quoted(
+    repository, tmp_path, monkeypatch, work_dir, build
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "my").mkdir()
+    script = " && ".join(build.replace("{}", command) for command in ("rm -rf", "mkdir"))
+    arm = [("args", "--data-dir {checkout}"), ("zoo", "{checkout}")]
+    steps = Commits(
+        tmp_path / "repository", "HEAD~1", "HEAD", Build(script, arm, tmp_path / work_dir), print
+    )
+    flags, checkout = dict(steps.arm(0)), tmp_path / work_dir / steps.names[0]
+    assert (checkout / "made").is_dir()
+    assert (tmp_path / "my").is_dir()
+    assert not list(tmp_path.rglob("ran"))
+    assert Path(shlex.split(flags["args"])[1]).resolve() == Path(flags["zoo"]) == checkout
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("during", ["build", "comparison"])
+def test_nothing_outlives_it(repository, zoo, tmp_path, number, during):
+    began = tmp_path / "began"
+    zoo.add("net", top=f"open('{began}', 'w').close(); time.sleep(300)")
+    build = f"setsid sleep 300 & touch {began}; sleep 300" if during == "build" else "true"
+    flags = ["--good=HEAD~1", "--build", build, "--zoo", zoo, "--executor=local", "--backend=eager"]
+    mark = {"BISECT_TEST": str(tmp_path)}
+    search = start_run(*flags, cwd=tmp_path / "repository", command="bisect", environment=mark)
+
+    def alive():
+        found = psutil.process_iter(["environ"])
+        return [one for one in found if mark.items() <= (one.info["environ"] or {}).items()]
+
+    wait_until(began.exists)
+    assert len(alive()) > 3
+    search.send_signal(number)
+    assert finish(search).returncode == (130 if number == signal.SIGTERM else -9)
+    wait_until(lambda: not alive(), timeout_s=30)

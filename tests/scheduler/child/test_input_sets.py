@@ -11,6 +11,7 @@ from benchfleet.scheduler.child import input_sets
 from benchfleet.scheduler.child.errors import CaseFailure
 from benchfleet.scheduler.child.input_sets import bundle, sources
 from tests.support.commands import cli, planned_cases
+from tests.support.torchscript import needs_torchscript
 
 
 def round_trip(inputs, tmp_path, check_size=True):
@@ -118,6 +119,7 @@ def test_an_input_set_that_the_model_lacks_is_refused():
     assert "two_figures, three_figures" in done.stderr
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore")
 def test_inputs_bundled_into_torchscript_are_read(plain_worker):
     metadata = "input_sets: {second: {file: m.pt, index: 1}, third: {file: m.pt, index: 2}}"

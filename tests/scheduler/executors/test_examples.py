@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from tests.support.commands import ROOT, cli
+from tests.support.files import night
 from tests.support.tools import tool
 from tests.support.zoos import Zoo
 
@@ -23,6 +24,7 @@ def test_cluster_files_fit_rays_schema(name):
     schema = distribution("ray").locate_file("ray/autoscaler/ray-schema.json").read_text()
     config = yaml.safe_load((ROOT / name).read_text())
     jsonschema.validate(config, json.loads(schema))
+    assert config["auth_mode"] == "token"
     # The schema does not ask for these.
     assert config["provider"]["type"] != "local" or {"head_ip", "worker_ips"} <= {
         *config["provider"]
@@ -42,6 +44,10 @@ def test_the_kuberay_job_has_valid_pods_and_flags():
     for group in groups:
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "ray"}} | group["template"]
         kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)
+    assert job["rayClusterSpec"]["authOptions"] == {"mode": "token"}
+    assert (
+        f'"ray>={job["rayClusterSpec"]["rayVersion"][:4]}' in (ROOT / "pyproject.toml").read_text()
+    )
     assert cli("plan", *shlex.split(job["entrypoint"])[2:]).exit_code == 0
 
 
@@ -50,6 +56,27 @@ def test_the_workflows_pass_actionlint(name):
     workflow = ROOT / "examples" / name
     done = subprocess.run([tool("actionlint"), workflow], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_the_aws_cluster_has_its_own_firewall_and_leaves_no_disk():
+    config = yaml.safe_load((ROOT / "examples/cluster-aws.yaml").read_text())
+    assert config["provider"]["cache_stopped_nodes"] is False
+    for node in (one["node_config"] for one in config["available_node_types"].values()):
+        assert node["SecurityGroupIds"]
+        assert all(disk["Ebs"]["DeleteOnTermination"] for disk in node["BlockDeviceMappings"])
+
+
+@pytest.mark.parametrize(("latency_ms", "exit_code"), [(5, 0), (20, 1)])
+def test_the_sharded_workflow_fails_only_a_slower_change_and_runs_no_fork(latency_ms, exit_code):
+    jobs = yaml.safe_load((ROOT / "examples/github-sharded.yml").read_text())["jobs"]
+    (own,) = (job for job in jobs.values() if "self-hosted" in job["runs-on"])
+    assert "head.repo.full_name == github.repository" in own["if"]
+    night("baseline", {"a": 10})
+    night("results", {"a": latency_ms, "added": 1})
+    (step,) = (one for one in jobs["gate"]["steps"] if one.get("name") == "Gate")
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "summary.md"}
+    assert subprocess.run(["bash", "-e", "-c", step["run"]], env=variables).returncode == exit_code
 
 
 class PullRequest:

@@ -7,6 +7,7 @@ from importlib.metadata import distribution
 
 from tests.support.checkouts import Checkout
 from tests.support.commands import ROOT, run
+from tests.support.torchscript import HAS_TORCHSCRIPT
 
 FEW_ROUNDS = ["--benchmark-max-time=0.01", "--benchmark-min-rounds=2", "-rsf", "--cpu_only"]
 
@@ -26,15 +27,17 @@ def test_models_are_timed_skipped_or_failed_as_they_deserve(zoo, tmp_path, monke
         cwd=tmp_path,
         command="bench",
     )
-    assert "2 failed, 5 passed, 1 skipped" in done.stdout, done.stdout
+    backends = ["eager", "jit"] if HAS_TORCHSCRIPT else ["eager"]
+    counts = "5 passed, 1 skipped" if HAS_TORCHSCRIPT else "3 passed, 3 skipped"
+    assert f"2 failed, {counts}" in done.stdout, done.stdout
     assert all(words in done.stdout for words in ("too slow", "SIGABRT", "invoke was called"))
 
     (saved,) = (tmp_path / ".benchmarks").rglob("*.json")
     saved = json.loads(saved.read_text())
     info = {benchmark["name"]: benchmark["extra_info"] for benchmark in saved["benchmarks"]}
-    tests = [f"test_{t}[fine-cpu-{b}]" for t in ("eval", "train") for b in ("eager", "jit")]
+    tests = [f"test_{t}[fine-cpu-{b}]" for t in ("eval", "train") for b in backends]
     assert sorted(info) == [*tests, "test_worker_noop"]
-    extra = info["test_eval[fine-cpu-jit]"]
+    extra = info[f"test_eval[fine-cpu-{backends[-1]}]"]
     assert (extra["batch_size"], extra["precision"], extra["test"]) == (3, "float32", "eval")
     assert extra["machine_state"]["cpu_name"]
     assert saved["machine_info"]["pytorch_version"]

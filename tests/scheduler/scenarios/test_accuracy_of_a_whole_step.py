@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.torchscript import JIT, needs_torchscript
+
 pytestmark = pytest.mark.usefixtures("no_search_for_causes")
 
 TOP = """
@@ -213,7 +215,7 @@ def test_what_could_not_be_checked_is_named(check, forward, options, doubt):
     assert [doubt in sentence for sentence in row.suspect] == [True]
 
 
-@pytest.mark.parametrize("backend", ["jit", "export"])
+@pytest.mark.parametrize("backend", [JIT, "export"])
 def test_a_captured_program_may_hold_its_buffers_itself(check, backend):
     row = check("self.calls += 1\ny = y * self.calls", init=COUNT, backend=backend)
     assert (row.status, row.suspect) == ("ok", None), row.reason
@@ -224,6 +226,7 @@ def test_the_margin_covers_what_passed_before_a_tie_was_excused(check):
     assert (row.status, row.accuracy_margin) == ("ok", pytest.approx(0.5, rel=0.05))
 
 
+@needs_torchscript
 def test_a_trace_that_kept_a_value_of_its_input_fails(check):
     row = check("y = y * numpy.float64(x.max().item())", backend="jit")
     assert (row.status, "other input values" in row.reason) == ("accuracy_failed", True)

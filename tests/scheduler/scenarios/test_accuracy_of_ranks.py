@@ -49,7 +49,6 @@ def check(pair_of_workers):
         ({"forward": "y = torch.nn.functional.dropout(y)", "parallel": "fsdp"}, IN_TURN),
         ({"bottom": "def example_inputs(n): return torch.ones(n, 8)"}, JOINED),
         (MLP | {"bottom": PLAN % "RowwiseParallel()", "parallel": "tp"}, "float64, one process"),
-        ({"init": OWN % True, "bottom": OWN_DATA, "parallel": "own"}, "eager on the same ranks"),
     ],
 )
 def test_sound_models_pass_against_the_best_reference_that_they_allow(check, code, reference):
@@ -87,6 +86,30 @@ def test_sound_models_pass_against_the_best_reference_that_they_allow(check, cod
 def test_a_missing_all_reduce_or_one_wrong_rank_fails(check, code, mismatch):
     row = check(**code)
     assert row.status == "accuracy_failed" and mismatch in row.reason, row.reason
+
+
+@pytest.mark.parametrize(
+    ("code", "reference", "cause"),
+    [
+        ({"init": OWN % True, "bottom": OWN_DATA, "parallel": "own"}, "eager on", "its own ranks"),
+        ({"forward": "assert y.dtype != torch.float64"}, "one process", "AssertionError"),
+        (
+            {"forward": "assert not RANK or y.dtype != torch.float64", "mode": "inference"},
+            "float64, one process",
+            "AssertionError",
+        ),
+    ],
+)
+def test_a_check_without_float64_on_any_rank_says_so(check, code, reference, cause):
+    row = check(**code)
+    assert row.status == "ok" and row.accuracy_reference.startswith(reference), row.reason
+    (doubt,) = row.suspect
+    assert doubt.startswith("no float64 reference: ") and cause in doubt
+
+
+def test_the_ranks_unpickle_nothing_from_each_other(check):
+    top = "torch.distributed.distributed_c10d._tensor_to_object = None"
+    assert check(top).status == "ok"
 
 
 def test_a_check_that_could_not_miss_the_all_reduce_says_so(check):

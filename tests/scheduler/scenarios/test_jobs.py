@@ -107,3 +107,18 @@ def test_a_job_that_returns_something_else_fails_and_is_told_what_to_return(plai
     row = plain_worker.measure(**code, backend="eager", mode="training")
     assert (row.status, row.dataset) == ("failed", None)
     assert "should return a function and the name of its data" in row.reason
+
+
+@pytest.mark.parametrize(
+    ("switch", "flag"),
+    [
+        ({"channels_last": True}, "--channels-last"),
+        ({"dynamic": "shapes"}, "--dynamic-shapes"),
+        ({"eval_mode": True}, "--use-eval-mode"),
+        ({"compile_mode": "max-autotune"}, "--inductor-compile-mode"),
+        ({"pretrained": True}, "--pretrained"),
+    ],
+)
+def test_a_job_claims_no_switch_that_it_does_not_obey(plain_worker, switch, flag):
+    row = plain_worker.run("mnist", **JOB | switch)
+    assert (row.status, flag in row.reason) == ("skipped", True)

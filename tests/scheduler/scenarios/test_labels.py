@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.support.torchscript import needs_torchscript
+
 # Notes of the machine's state, which no test can rule out.
 OF_THE_MACHINE = ("the machine was busy", "the step time never settled")
 
@@ -125,7 +127,11 @@ CONVOLUTION = "self.conv = torch.nn.Conv3d(2, 2, 2)"
             {"forward": "y = y.float() @ torch.ones(8, 99)", "precision": "bfloat16"},
             "the precision is not bfloat16",
         ),
-        ({"init": "self.layer = torch.jit.script(self.layer)"}, "the model holds TorchScript"),
+        pytest.param(
+            {"init": "self.layer = torch.jit.script(self.layer)"},
+            "the model holds TorchScript",
+            marks=needs_torchscript,
+        ),
         (
             {
                 "init": CONVOLUTION,

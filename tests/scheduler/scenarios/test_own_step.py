@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.torchscript import needs_torchscript
+
 GAN = """
 from torch.nn import Linear, ModuleDict, ReLU, Sequential
 from torch.nn.functional import softplus
@@ -121,7 +123,13 @@ def test_a_loss_gets_the_inputs_and_targets_in_the_dtype_of_each_run(plain_worke
             "failed",
             "no loss or step names `targets`",
         ),
-        (ACCUMULATING, {"backend": "jit"}, "skipped", "jit captures one call"),
+        pytest.param(
+            ACCUMULATING,
+            {"backend": "jit"},
+            "skipped",
+            "jit captures one call",
+            marks=needs_torchscript,
+        ),
         (ACCUMULATING, {"optimizer": "none"}, "skipped", "needs its optimizer"),
     ],
 )

@@ -1,5 +1,6 @@
 """Comparisons in real processes, on one worker whose warm parents all these tests share."""
 
+import re
 from dataclasses import replace
 from itertools import pairwise
 
@@ -11,6 +12,7 @@ from benchfleet.scheduler.worker.messages import TimeShare
 from benchfleet.schemas.comparison import Arm, Comparison, ComparisonRules
 from tests.scheduler.scenarios.test_generation import ON_A_FAKE_CLOCK, TIMED
 from tests.support.nvml import watch_as_a_card
+from tests.support.torchscript import needs_torchscript
 from tests.support.workers import started_worker
 
 ARMS = {name: Arm(setting={"env": {"ARM": name}}) for name in ("baseline", "candidate")}
@@ -176,11 +178,13 @@ def test_a_spent_budget_is_inconclusive_and_never_a_pass(worker):
         "budget",
         None,
     )
+    assert re.search(r"About \d+ would settle it, with --budget \d+$", one_pair.verdict_reason)
     cut_off = worker.measure("time.sleep(60)", time_share=TimeShare(1, 1))
     assert (cut_off.status, cut_off.verdict) == ("not_run", "inconclusive")
     assert cut_off.wall_s < 30
 
 
+@needs_torchscript
 def test_a_wrong_capture_is_broken(worker):
     wrong = f"if (lambda: torch.jit.is_tracing())() and {IN_CANDIDATE}: y = y + 1"
     row = worker.measure(wrong, backend="jit")

@@ -8,6 +8,7 @@ from statistics import median
 
 import pytest
 
+from tests.support.torchscript import needs_torchscript
 from tests.support.workers import started_worker
 
 
@@ -201,6 +202,7 @@ def test_a_trace_comes_from_its_own_pass(plain_worker, measure):
     assert len(row.samples_ms) == 3
 
 
+@needs_torchscript
 def test_jit_scripts_or_else_traces(plain_worker, measure):
     assert measure(backend="jit").status == "ok"
     assert "tracing" not in plain_worker.outcome.log
@@ -208,6 +210,7 @@ def test_jit_scripts_or_else_traces(plain_worker, measure):
     assert "tracing" in plain_worker.outcome.log
 
 
+@needs_torchscript
 def test_jit_is_checked_against_eager(measure):
     row = measure("if (lambda: torch.jit.is_tracing())(): y = y + 1", backend="jit")
     assert (row.status, row.speedup) == ("accuracy_failed", None)
@@ -345,3 +348,14 @@ def test_a_worker_whose_forks_cannot_use_the_device_spawns_and_says_so(tmp_path)
         row = worker.measure()
     assert "cases are spawned" in notice
     assert (row.status, row.isolation) == ("ok", "spawn")
+
+
+@pytest.mark.parametrize(
+    ("code", "backend"),
+    [("", "jit"), ("torch.jit.script(len)", "eager"), ("from torch.jit import trace", "eager")],
+)
+def test_what_needs_torchscript_is_skipped_by_a_torch_without_it(measure, code, backend):
+    without = "for name in ('script', 'trace'): vars(torch.jit).pop(name, None)"
+    row = measure(top=f"{without}\n{code}", backend=backend)
+    assert row.status == "skipped"
+    assert "has no TorchScript" in row.reason

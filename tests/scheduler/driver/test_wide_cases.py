@@ -122,7 +122,7 @@ def test_cores_are_divided_so_that_the_widest_case_fits(nodes, sizes, demand, ex
 
 def test_ranks_that_share_a_core_are_in_doubt():
     def place(machine, core, physical):
-        return RankPlace("", "", "", [core], machine, [physical], [], "", None)
+        return RankPlace("", "", "", [core], machine, [physical], [], "", None, machine, "lo")
 
     assert doubts_of_sharing([place("a", 0, 0), place("a", 1, 1), place("b", 0, 0)]) == []
     assert "0 and 1 share a core" in doubts_of_sharing([place("a", 0, 0)] * 2)[0]

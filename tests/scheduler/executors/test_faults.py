@@ -210,13 +210,15 @@ def test_rows_that_come_after_the_folder_was_moved_go_to_one_that_opens(
 def test_a_full_disk_ends_the_run_and_the_store_still_opens(executor, zoo, tmp_path):
     zoo.add("a")
     zoo.add("b", init="print('x' * 200_000)")
+    zoo.add("c")
     (tmp_path / "disk").mkdir()
     script = 'mount -t tmpfs -o size=128k none disk && "$@"; code=$?; cp -r disk kept; exit $code'
     prefix = [*in_namespaces("--mount"), "sh", "-c", script, "-"]
     done = executor.run("--zoo", zoo, *QUICK, "--results", "disk", cwd=tmp_path, prefix=prefix)
     assert done.returncode == 3
     assert "No space left on device" in done.stderr
-    assert statuses(tmp_path / "kept") == [("a", "ok", 1)]
+    # There was room for the second row, though not for its log.
+    assert statuses(tmp_path / "kept") == [("a", "ok", 1), ("b", "ok", 1)]
     assert cli("summary", tmp_path / "kept").exit_code == 3
     assert not list((tmp_path / "kept").rglob("*.partial"))
     assert is_clean(executor.tmp)

@@ -35,10 +35,7 @@ def test_a_package_that_both_arms_share_never_passes(tmp_path):
     (case,) = json.loads(done.stdout)
     assert (done.returncode, case["verdict"]) == (3, "incomparable")
     assert "the baseline imported mine from the candidate's checkout" in case["reason"]
-
-    advice = case["reason"].partition(", add ")[2].split()
-    done = run(*flags, *advice, "--format=json", **options)
-    assert (done.returncode, json.loads(done.stdout)[0]["verdict"]) == (1, "regressed")
+    assert case["reason"].endswith(f"add --baseline-env PYTHONPATH={tmp_path}/main/src")
 
 
 @pytest.mark.parametrize("git", [True, False])

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchfleet.scheduler.child.protocol import Compiled, DeviceFacts
+from benchfleet.scheduler.child.protocol import Compiled, DeviceFacts, Imports
 from benchfleet.scheduler.executors.gpus import GpuRequest, choose_gpus
 from benchfleet.scheduler.worker import cards, locks, machine
 from benchfleet.scheduler.worker.cards import Card, NvidiaDriver, nvidia_driver
@@ -117,7 +117,7 @@ def test_a_row_has_the_versions_that_its_own_interpreter_loaded(plain_worker, mo
     monkeypatch.setattr(setup, "driver", NvidiaDriver("580.65.06"))
     older = replace(facts, cuda_version="12.8", cudnn_version="91002")
     commands = SimpleNamespace(
-        imported_files=list,
+        imports=Imports,
         probe=lambda _: older,
         compiled=lambda: Compiled(None, [], {}, []),
         environment=Environment,

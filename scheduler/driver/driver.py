@@ -1,6 +1,5 @@
 """One invocation of `run` or `compare`, from its options to its last row."""
 
-import math
 import secrets
 from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
@@ -23,7 +22,6 @@ from benchfleet.scheduler.executors.local import LocalExecutor
 from benchfleet.scheduler.executors.placement import Demand
 from benchfleet.scheduler.executors.ray import launcher
 from benchfleet.scheduler.executors.ray.connection import connect
-from benchfleet.scheduler.executors.ray.early_parents import Forecast
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.worker import zoo_transfer
 from benchfleet.scheduler.worker.messages import Assignment, WorkerConfig
@@ -94,7 +92,7 @@ class Driver:
             if interrupted() or not record.to_run:
                 return
             room = search.room_for_ranks(demand, expected, places)
-            if not (useful := self._useful_workers(room.devices)):
+            if not (useful := self._useful_workers(record, room.devices)):
                 record.open()
                 self._announce(record)
                 for case in record.to_run:
@@ -104,7 +102,6 @@ class Driver:
             pool = WorkerPool(executor, demand, wait_s, progress.warn, interrupted)
             config = replace(self._worker_config(record, executor), terminal=terminal)
             ready = pool.start(places, config, useful, room.nodes_to_come)
-            executor.before_timing()
             record.open()
             self._announce(record)
             loop = EventLoop(pool, record, options.policy, self._budget, progress, room)
@@ -118,9 +115,7 @@ class Driver:
         address = launcher.choose_address(options.address)
         embedded = address == launcher.EMBEDDED
         self._progress.say("starting Ray" if embedded else f"attaching to {address}")
-        config = WorkerConfig(source.settings, source.method, working_folder=options.working_folder)
-        forecast = Forecast(config, demand, self._useful_workers())
-        return connect(address, gpus, forecast, self._progress.warn, held)
+        return connect(address, gpus, self._progress.warn, held)
 
     def _lend_terminal(self, executor: Executor[Any], held: ExitStack) -> str | None:
         if (output_fd := self._options.pdb_output_fd) is None:
@@ -148,11 +143,8 @@ class Driver:
             raise UserError("--device-index chooses a GPU, but no case runs on one")
         return False
 
-    def _useful_workers(self, most: float = math.inf) -> int:
+    def _useful_workers(self, record: RunRecord, most: float) -> int:
         """Cases that take more than `most` will not run."""
-        if (record := self._record) is None:
-            widest = max(one.world_size or 1 for one in self._source.settings)
-            return self._source.model_count * widest
         plan, widest_of = record.plan, Counter[object]()
         for case in record.to_run:
             key = case.model if self._options.policy.steal else plan.partition_of[case.model]
@@ -188,7 +180,6 @@ class Driver:
                 for zoo, models in in_zoo.items()
             },
             working_folder=options.working_folder,
-            early_start=executor.early_start,
             comparison=plan.comparison,
             planned_cases=len(plan.cases),
             link_key=secrets.token_bytes(32) if has_several else b"",

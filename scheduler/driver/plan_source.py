@@ -24,7 +24,6 @@ class FromRequest:
         self.settings: list[Setting] = settings_in_effect(
             self._planner.cases, self._planner.comparison
         )
-        self.model_count = len(self._planner.models)
         self._history: list[Observation] = []
         if history:
             from benchfleet.scheduler.formats.cost_history import read_history
@@ -48,7 +47,6 @@ class FromFile:
             variables.update(restored(variables, os.environ))
         self.total_partitions: int | None = len(self._plan.partitions)
         self.method, self.settings = self._plan.method, self._plan.settings
-        self.model_count = len(self._plan.models)
         if total_partitions not in (None, self.total_partitions):
             raise UserError(
                 f"--total-partitions {total_partitions} was asked for, but {location} has "

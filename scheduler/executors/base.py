@@ -15,7 +15,6 @@ from benchfleet.scheduler.scenarios.base import run_case
 from benchfleet.scheduler.worker.machine import pin
 from benchfleet.scheduler.worker.messages import (
     Assignment,
-    EarlyStart,
     Outcome,
     Placement,
     Ready,
@@ -59,7 +58,6 @@ class Expected:
 class Executor(ABC, Generic[Handle]):
     # The user's, if the workers are on this machine. On a cluster each node has its own.
     environment: dict[str, str] | None = None
-    early_start: EarlyStart | None = None
     # How long to wait for nodes, unless the user says.
     default_wait_s = 0.0
 
@@ -98,9 +96,6 @@ class Executor(ABC, Generic[Handle]):
 
     def request(self, demand: Demand) -> None:
         """Asks for more nodes, where there is anyone to ask."""
-
-    def before_timing(self) -> None:
-        """Ends whatever it started that no worker has taken."""
 
     def deliver(self, worker: str, handle: Handle, event: Event) -> None:
         """From any thread."""

@@ -50,14 +50,6 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class EarlyStart:
-    """Where a driver offers the parents that it started early, and keeps their toolchain."""
-
-    address: Path
-    folder: Path
-
-
-@dataclass(frozen=True)
 class WorkerConfig:
     """What every worker of an invocation is told."""
 
@@ -75,7 +67,6 @@ class WorkerConfig:
     zoos: dict[str, Path | ZooCopy] = field(default_factory=dict)
     # The driver's, from which the user's relative paths start.
     working_folder: Path = field(default_factory=Path.cwd)
-    early_start: EarlyStart | None = None
     comparison: Comparison | None = None
     # In the whole plan, among which a comparison shares its chance of a false alarm.
     planned_cases: int = 1

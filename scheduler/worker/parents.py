@@ -11,7 +11,6 @@ from benchfleet.scheduler.worker.lanes import Lane
 from benchfleet.scheduler.worker.messages import Placement, WorkerConfig
 from benchfleet.scheduler.worker.process.case_process import CaseProcess, Supervision
 from benchfleet.scheduler.worker.process.channel import InfrastructureFault
-from benchfleet.scheduler.worker.process.handover import adopt
 from benchfleet.scheduler.worker.process.scratch import Scratch
 from benchfleet.scheduler.worker.process.warm_parent import (
     EXIT_TIMEOUT_S,
@@ -48,12 +47,8 @@ class Parents:
         if self._closed:
             raise InfrastructureFault("the worker is stopping")
         if runtime not in self._parents or not self._parents[runtime].alive:
-            early = self.runtimes.config.early_start
-            launch = self.runtimes.launch(
-                runtime, early.folder if early else self._toolchain_folder
-            )
-            adopted = adopt(early.address, launch) if early else None
-            self._parents[runtime] = adopted or WarmParent.start(launch, self.scratch)
+            launch = self.runtimes.launch(runtime, self._toolchain_folder)
+            self._parents[runtime] = WarmParent(launch, self.scratch)
         return self._parents[runtime]
 
     def warm(self, runtime: Runtime) -> WarmParent:

@@ -30,20 +30,12 @@ class Runtime:
 
 
 class Runtimes:
-    """`own` is the worker's environment, which names its card."""
-
-    def __init__(
-        self,
-        config: WorkerConfig,
-        placement: Placement,
-        cores: list[int],
-        own: Mapping[str, str] = os.environ,
-    ) -> None:
+    def __init__(self, config: WorkerConfig, placement: Placement, cores: list[int]) -> None:
         self.config, self._placement, self._cores = config, placement, cores
-        self._base = dict(own) if config.environment is None else config.environment
-        for variables in (own, self._base):
+        self._base = dict(os.environ) if config.environment is None else config.environment
+        for variables in (os.environ, self._base):
             learn(variables)
-        self._visibility = visibility_in(own) if placement.gpu else NO_GPU
+        self._visibility = visibility_in(os.environ) if placement.gpu else NO_GPU
 
     def of(self, setting: Setting, method: Method | None = None, replica: int = 0) -> Runtime:
         method, variants = method or self.config.method, revealed(setting.env)

@@ -23,7 +23,7 @@ from benchfleet.scheduler.executors.base import (
 )
 from benchfleet.scheduler.executors.placement import Demand, Node, Place, this_machine
 from benchfleet.scheduler.executors.ray import launcher
-from benchfleet.scheduler.executors.ray.early_parents import EarlyParents
+from benchfleet.scheduler.executors.gpus import ChosenGpus
 from benchfleet.scheduler.worker import machine
 from benchfleet.scheduler.worker.messages import (
     Assignment,
@@ -50,14 +50,12 @@ class WorkerActor(WorkerService):
 
 
 class RayExecutor(Executor[Any]):
-    """`early` is there if Ray is embedded."""
+    """An embedded Ray has the user's `environment`, and the `gpus` that were chosen for it."""
 
-    def __init__(self, early: EarlyParents | None, warn: Warn) -> None:
+    def __init__(self, environment: dict[str, str] | None, gpus: ChosenGpus | None, warn: Warn) -> None:
         super().__init__()
-        self._early, self._warn = early, warn
-        if early:
-            self.environment, self.early_start = early.environment, early.early_start
-        elif launcher.may_grow():
+        self.environment, self._gpus, self._warn = environment, gpus, warn
+        if gpus is None and launcher.may_grow():
             self.default_wait_s = _WAIT_FOR_AUTOSCALER_S
         self._class: Any = ray.remote(WorkerActor)
         self._config: Any = None
@@ -71,8 +69,8 @@ class RayExecutor(Executor[Any]):
     def new_nodes(self) -> list[Node]:
         found = [n for n in ray.nodes() if n["Alive"] and n["NodeID"] not in self._seen_nodes]
         self._seen_nodes.update(node["NodeID"] for node in found)
-        if self._early:
-            here, withheld = machine.processors(), this_machine(self._early.gpus).withheld_gpus
+        if self._gpus:
+            here, withheld = machine.processors(), this_machine(self._gpus).withheld_gpus
             return [_node(n, n["NodeManagerHostname"], here, withheld) for n in found]
 
         survey = ray.remote(num_cpus=0, max_retries=0)(machine.processors)
@@ -147,10 +145,6 @@ class RayExecutor(Executor[Any]):
     def kill(self, worker: str) -> None:
         self._placed.discard(worker)
         ray.kill(self.handles.pop(worker))
-
-    def before_timing(self) -> None:
-        if self._early:
-            self._early.withdraw()
 
     def close(self) -> None:
         stops = [self.handles[worker].stop.remote() for worker in self._placed]

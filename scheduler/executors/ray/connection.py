@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchfleet.scheduler.executors.base import Executor, users_environment
-from benchfleet.scheduler.executors.gpus import GpuRequest, VisibleGpus, choose_gpus, visible_ids
-from benchfleet.scheduler.executors.ray.early_parents import EarlyParents, Forecast
+from benchfleet.scheduler.executors.gpus import ChosenGpus, GpuRequest, VisibleGpus, choose_gpus, visible_ids
 from benchfleet.scheduler.executors.ray.launcher import BOOTSTRAP_FILE, EMBEDDED
 from benchfleet.scheduler.worker import machine, visibility
 from benchfleet.scheduler.worker.process.scratch import Scratch
@@ -48,7 +47,7 @@ def loopback_environment(home: Path) -> dict[str, str]:
 
 
 def connect(
-    address: str, gpus: GpuRequest, forecast: Forecast, warn: Warn, held: ExitStack
+    address: str, gpus: GpuRequest, warn: Warn, held: ExitStack
 ) -> Executor[Any]:
     """Ray stays up until `held` is closed."""
     embedded = address == EMBEDDED
@@ -56,7 +55,8 @@ def connect(
         if not importlib.util.find_spec("ray"):
             raise ImportError("it is not installed")
         _spell_out_rocr()
-        early = _embed(gpus, forecast, held) if embedded else None
+        environment = users_environment() if embedded else None
+        chosen = _embed(gpus, held) if embedded else None
         if not embedded:
             _attach(address, gpus, held)
         from benchfleet.scheduler.executors.ray.actors import RayExecutor
@@ -68,13 +68,11 @@ def connect(
         raise UserError(
             f"{trouble}: {error}\nTo run on this machine alone, give {remedy}"
         ) from error
-    return RayExecutor(early, warn)
+    return RayExecutor(environment, chosen, warn)
 
 
-def _embed(request: GpuRequest, forecast: Forecast, held: ExitStack) -> EarlyParents:
-    original = users_environment()
-    # Its folders outlast Ray, since the workers use them.
-    early_held = held.enter_context(ExitStack())
+def _embed(request: GpuRequest, held: ExitStack) -> ChosenGpus:
+    home = os.environ.get("HOME", "")
     # Ray makes its own folder world-writable, so it goes inside a private one.
     scratch = held.enter_context(closing(Scratch.for_sockets()))
     os.environ.update(loopback_environment(scratch.path) | _LEAN)
@@ -84,7 +82,6 @@ def _embed(request: GpuRequest, forecast: Forecast, held: ExitStack) -> EarlyPar
     try:
         gpus = choose_gpus(request, _gpus_seen_by_ray, held)
         _set_environment(gpus.showing(os.environ, *gpus.ids))
-        early = EarlyParents(forecast, original, gpus, early_held)
         _init(
             held,
             address=EMBEDDED,
@@ -98,8 +95,8 @@ def _embed(request: GpuRequest, forecast: Forecast, held: ExitStack) -> EarlyPar
             _temp_dir=str(scratch.path / "r"),
         )
     finally:
-        os.environ["HOME"] = original.get("HOME", "")
-    return early
+        os.environ["HOME"] = home
+    return gpus
 
 
 def _set_environment(wanted: dict[str, str]) -> None:

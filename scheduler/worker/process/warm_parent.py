@@ -43,22 +43,15 @@ class Launch:
 
 
 class WarmParent:
-    """Whoever holds `control` and `owner_pipe` owns it. It ends when that pipe closes."""
+    """Making one starts it, and does not wait for its imports. It ends when its owner does."""
 
-    def __init__(self, launch: Launch, control: int, owner_pipe: int, log_file: Path) -> None:
-        self.launch, self.log_file = launch, log_file
-        self.control = Channel(socket.socket(fileno=control))
-        self.owner_pipe = os.fdopen(owner_pipe, "wb")
+    def __init__(self, launch: Launch, scratch: Scratch) -> None:
+        self.launch, self.log_file = launch, scratch.new_folder("parent-") / "log"
         self._ready: ParentReady | None = None
-
-    @classmethod
-    def start(cls, launch: Launch, scratch: Scratch) -> Self:
-        """It does not wait for the imports."""
-        log_file = scratch.new_folder("parent-") / "log"
         ours, theirs = socket.socketpair()
         owner_pipe, held_end = os.pipe()
         command = [launch.python, "-u", str(_LAUNCH_SCRIPT), str(theirs.fileno())]
-        with theirs, os.fdopen(owner_pipe), log_file.open("wb") as log:
+        with theirs, os.fdopen(owner_pipe), self.log_file.open("wb") as log:
             subprocess.run(
                 supervisor.command_for(command, owner_pipe, theirs.fileno(), launch.cores),
                 pass_fds=[owner_pipe, theirs.fileno(), scratch.hold.fileno()],
@@ -69,9 +62,8 @@ class WarmParent:
                 stderr=log,
                 start_new_session=True,
             )
-        started = cls(launch, ours.detach(), held_end, log_file)
-        started.control.send(WarmUp(launch.dynamo, launch.inductor, launch.ranks))
-        return started
+        self.control, self.owner_pipe = Channel(ours), os.fdopen(held_end, "wb")
+        self.control.send(WarmUp(launch.dynamo, launch.inductor, launch.ranks))
 
     @property
     def alive(self) -> bool:
@@ -85,8 +77,6 @@ class WarmParent:
                 ready = self._expect(ParentReady)
                 self._supervisor = psutil.Process(supervisor_pid)
                 self._pid = self._supervisor.children()[0].pid
-                # One that was handed over may have started on other cores.
-                pin(psutil.Process(self._pid), self.launch.cores)
             except BaseException:
                 self.close()
                 raise

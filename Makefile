@@ -16,7 +16,7 @@ demo: install
 
 # It compiles first, since tests start hundreds of interpreters that may not cache bytecode.
 define run_tests
-	$(1)/python -m compileall -q benchfleet model_zoo scheduler schemas
+	$(1)/python -m compileall -q src model_zoo scheduler schemas
 	$(1)/python -m pytest --numprocesses 2 --dist loadscope $(ARGS)
 endef
 

@@ -52,7 +52,6 @@ file_mounts:
   ~/benchfleet/pyproject.toml: pyproject.toml
   ~/benchfleet/scripts: scripts
   ~/benchfleet/src: src
-  ~/benchfleet/benchfleet: benchfleet
   ~/benchfleet/model_zoo: model_zoo
   ~/benchfleet/scheduler: scheduler
   ~/benchfleet/schemas: schemas

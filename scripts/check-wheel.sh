@@ -10,6 +10,8 @@ cd "$work"
 
 if [ $# = 0 ]; then
     mkdir source && git -C "$checkout" archive HEAD | tar -x -C source
+    # As git checks them out where there are no symbolic links: each is a file that holds a path.
+    find source -type l -exec sh -c 'to=$(readlink "$1") && rm "$1" && printf %s "$to" > "$1"' - {} \;
     "$ours" -m pip wheel --quiet --no-deps --wheel-dir dist ./source
     rm -r source
     set -- dist/*.whl

@@ -14,11 +14,10 @@ from statistics import median
 import torch
 
 from benchfleet.model_zoo import adapters
-from benchfleet.scheduler.child import programs
 from benchfleet.scheduler.child.devices import open_device
-from benchfleet.scheduler.child.model_code import ModelCode
+from benchfleet.scheduler.child.model.model_code import ModelCode
 from benchfleet.scheduler.child.protocol import Code, Spec
-from benchfleet.scheduler.child.workloads import workload_for
+from benchfleet.scheduler.child.workloads import programs, workload_for
 
 
 def measure(name: str, prompt_tokens: int, new_tokens: int, rounds: int) -> None:

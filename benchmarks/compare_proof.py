@@ -23,7 +23,7 @@ import click
 import numpy as np
 
 from benchfleet.model_zoo.folders import BUILT_IN_MODELS
-from benchfleet.scheduler.worker.runtimes import case_environment
+from benchfleet.scheduler.worker.process.runtimes import case_environment
 from benchmarks.commands import benchfleet, rows_of
 
 MODELS = ("dlrm_recommender", "gpt_decoder", "lstm_lm", "residual_cnn", "unet")

@@ -15,10 +15,10 @@ import torch
 
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.model_zoo.folders import METADATA_FILE, folder_of
-from benchfleet.scheduler.child.loaded_model import LoadedModel
-from benchfleet.scheduler.child.model_code import ModelCode
+from benchfleet.scheduler.child.model.loaded_model import LoadedModel
+from benchfleet.scheduler.child.model.model_code import ModelCode
 from benchfleet.scheduler.child.protocol import Code, Spec
-from benchfleet.scheduler.child.tensors import tensors_in
+from benchfleet.scheduler.child.state.tensors import tensors_in
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.sql import query
 from benchfleet.schemas.batch_size import BatchSize, resolve_batch_size

@@ -14,9 +14,9 @@ from statistics import median
 import torch
 
 from benchfleet.scheduler.child.devices import open_device
-from benchfleet.scheduler.child.loaded_model import LoadedModel
+from benchfleet.scheduler.child.measure.timing import time_steps
+from benchfleet.scheduler.child.model.loaded_model import LoadedModel
 from benchfleet.scheduler.child.protocol import Spec
-from benchfleet.scheduler.child.timing import time_steps
 from benchfleet.scheduler.child.workloads import workload_for
 from benchmarks.commands import benchfleet, rows_of, write_trivial_zoo
 

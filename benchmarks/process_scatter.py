@@ -16,7 +16,7 @@ import sys
 import numpy as np
 
 from benchfleet.model_zoo.folders import BUILT_IN_MODELS
-from benchfleet.scheduler.worker.runtimes import case_environment
+from benchfleet.scheduler.worker.process.runtimes import case_environment
 from benchmarks.compare_proof import BATCH_SIZE, MODELS
 
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}

@@ -86,7 +86,7 @@ _ADJUSTMENTS_IN_CODE: dict[str, dict[str, Any]] = {
         )
     },
 }
-# For `scheduler/child/torchbench.py`. They change the work, and so belong in `params`, which is
+# The case process applies these. They change the work, and so belong in `params`, which is
 # part of a model's identity.
 _PARAMS: dict[str, dict[str, Any]] = {
     "hf*": {"use_cache": False},

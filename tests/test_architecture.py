@@ -18,7 +18,9 @@ def insert_before(file, marker, text):
 
 
 def test_the_worked_switch_and_scenario_need_nothing_else(zoo):
-    shutil.copytree(ROOT / "src/benchfleet", "benchfleet", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "src/benchfleet", "benchfleet", ignore=shutil.ignore_patterns("__pycache__")
+    )
     declaration, obeying, scenario = blocks("docs/architecture.md", "python")
     settings = "benchfleet/schemas/setting.py"
     insert_before(settings, "    freezing: bool", declaration)

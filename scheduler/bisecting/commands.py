@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from benchfleet.scheduler.worker import machine
+from benchfleet.scheduler.worker.host import machine
 from benchfleet.scheduler.worker.process import supervisor
 
 # A comparison needs a few seconds to store its rows and stop its workers.

@@ -12,35 +12,26 @@ import torch
 
 from ...schemas.evidence import Environment
 from ...schemas.setting import DeviceType, Mode
-from . import (
-    accuracy,
-    attribution,
+from . import attribution, debugger, devices, environment, protocol
+from .accuracy import batch_invariance, capture_checks, check, divergence
+from .compiler import (
     autotuning,
     backends,
-    batch_invariance,
     call_counts,
-    capture_checks,
     compile_counters,
     cudagraphs,
-    debugger,
-    devices,
-    divergence,
-    environment,
     generated_code,
-    input_sets,
-    peak,
-    programs,
-    protocol,
-    quantization,
     triton_launcher,
 )
-from .contention import Waiting
-from .input_sets import bundle, sources
-from .loaded_model import LoadedModel
-from .model_code import ModelCode
+from .measure import peak
+from .measure.contention import Waiting
+from .model import input_sets, quantization
+from .model.input_sets import bundle, sources
+from .model.loaded_model import LoadedModel
+from .model.model_code import ModelCode
 from .protocol import SIDES, Imports, Side, Spec
-from .tensors import tensors_in
-from .workloads import Epochs, OwnStep, Workload, workload_for
+from .state.tensors import tensors_in
+from .workloads import Epochs, OwnStep, Workload, programs, workload_for
 
 
 class CaseCommands(protocol.Commands):
@@ -202,7 +193,7 @@ class CaseCommands(protocol.Commands):
     def check_accuracy(self, tolerance: float | None) -> protocol.AccuracyResult:
         if self._spec.batch_invariant:
             return batch_invariance.check_batch_invariance(self._loaded)
-        return accuracy.check_accuracy(self._loaded, tolerance)
+        return check.check_accuracy(self._loaded, tolerance)
 
     def first_wrong_module(
         self, tolerance: float | None, in_gradients: bool

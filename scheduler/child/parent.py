@@ -18,7 +18,8 @@ from functools import partial
 from typing import NoReturn, get_type_hints
 
 from ...schemas.evidence import Environment
-from . import autotuning, warming
+from . import warming
+from .compiler import autotuning
 from .errors import failure_for
 from .protocol import Exit, NewCase, RankProtocol, WarmUp
 

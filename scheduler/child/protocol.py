@@ -103,7 +103,8 @@ class Spec(Setting):
     device: DeviceType = "cpu"
     batch_size: int = 1
     threads: int = 1
-    model: str = ""
+    # The one that upstream's method would give this model on CUDA.
+    upstreams_optimizer: str = "adam"
     # Whether other cases may be under way on its device.
     has_lanes: bool = False
     # Whether it is measured by upstream's method.

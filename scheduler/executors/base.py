@@ -12,7 +12,7 @@ import psutil
 
 from benchfleet.scheduler.executors.placement import Demand, Node, Place
 from benchfleet.scheduler.scenarios.base import run_case
-from benchfleet.scheduler.worker.machine import pin
+from benchfleet.scheduler.worker.host.machine import pin
 from benchfleet.scheduler.worker.messages import (
     Assignment,
     Outcome,

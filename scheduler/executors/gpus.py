@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchfleet.scheduler.worker import locks, visibility
-from benchfleet.scheduler.worker.cards import Card, first_card, nvidia_driver
-from benchfleet.scheduler.worker.parents import lone_process
-from benchfleet.scheduler.worker.process.channel import CaseEnded, InfrastructureFault
+from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault
+from benchfleet.scheduler.worker.host import locks, visibility
+from benchfleet.scheduler.worker.host.cards import Card, first_card, nvidia_driver
+from benchfleet.scheduler.worker.process.parents import lone_process
 from benchfleet.schemas.errors import UserError
 
 # The variable that hides cards, the ids that it leaves visible, and how many are installed.

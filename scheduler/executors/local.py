@@ -26,8 +26,8 @@ from benchfleet.scheduler.executors.base import (
 )
 from benchfleet.scheduler.executors.gpus import GpuRequest, choose_gpus, gpus_seen_by_torch
 from benchfleet.scheduler.executors.placement import Node, this_machine
+from benchfleet.scheduler.worker.errors import describe_exit
 from benchfleet.scheduler.worker.messages import Assignment, Placement, WorkerConfig
-from benchfleet.scheduler.worker.process.channel import describe_exit
 
 # It runs the driver's own benchfleet, whether or not that is the one that is installed.
 _SERVE = f"""import sys

@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from benchfleet.scheduler.executors.gpus import ChosenGpus
-from benchfleet.scheduler.worker import machine
-from benchfleet.scheduler.worker.machine import Topology
+from benchfleet.scheduler.worker.host import machine
+from benchfleet.scheduler.worker.host.machine import Topology
 from benchfleet.scheduler.worker.messages import LOOPBACK, Placement
 from benchfleet.schemas.device import names_card
 from benchfleet.schemas.errors import UserError

@@ -12,13 +12,13 @@ from typing import Any
 from benchfleet.model_zoo.skips import Skips
 from benchfleet.scheduler.plan.planner import Planner, cases_of
 from benchfleet.scheduler.plan.request import Request
-from benchfleet.scheduler.worker import machine
 from benchfleet.scheduler.worker.attempt import Attempt
+from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault
+from benchfleet.scheduler.worker.host import machine
 from benchfleet.scheduler.worker.messages import Assignment, Placement, WorkerConfig
-from benchfleet.scheduler.worker.parents import lone_process
 from benchfleet.scheduler.worker.process.case_process import CaseProcess
-from benchfleet.scheduler.worker.process.channel import CaseEnded, InfrastructureFault
-from benchfleet.scheduler.worker.runtimes import INDUCTOR_BACKENDS
+from benchfleet.scheduler.worker.process.parents import lone_process
+from benchfleet.scheduler.worker.process.runtimes import INDUCTOR_BACKENDS
 from benchfleet.scheduler.worker.worker import Worker
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.masking import hidden

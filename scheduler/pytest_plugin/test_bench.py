@@ -8,9 +8,9 @@ import pytest
 
 from benchfleet.scheduler.pytest_plugin.session import Session
 from benchfleet.scheduler.scenarios.performance import Performance
-from benchfleet.scheduler.worker import machine
 from benchfleet.scheduler.worker.attempt import Attempt
-from benchfleet.scheduler.worker.process.channel import CaseEnded
+from benchfleet.scheduler.worker.errors import CaseEnded
+from benchfleet.scheduler.worker.host import machine
 from benchfleet.schemas.row import Row
 
 pytestmark = pytest.mark.benchmark(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchfleet.scheduler.scenarios.base import Scenario
 from benchfleet.scheduler.scenarios.divergence import find_divergence
-from benchfleet.scheduler.worker.process.channel import CaseEnded
+from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.schemas.evidence import encode_causes
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from benchfleet.scheduler.child.protocol import Block, Side
 from benchfleet.scheduler.scenarios.timing.rounds import contention_of
 from benchfleet.scheduler.worker.attempt import Attempt
-from benchfleet.scheduler.worker.gpu_monitor import Reading, gpu_state
+from benchfleet.scheduler.worker.host.gpu_monitor import Reading, gpu_state
 from benchfleet.scheduler.worker.process.case_process import AnyProcess
 
 
@@ -66,7 +66,7 @@ class TimedScenario(Scenario):
 
     def read_card(self) -> None:
         if self.attempt.monitor:
-            ours = max(self.own_processes, self.attempt.lane.processes_on_device)
+            ours = max(self.own_processes, self.attempt.use.processes_on_device)
             self._readings.append(self.attempt.monitor.read(ours))
 
     def finish(self) -> None:

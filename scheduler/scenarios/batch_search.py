@@ -6,7 +6,7 @@ from statistics import median
 
 from benchfleet.scheduler.scenarios.base import Scenario, scenario_for
 from benchfleet.scheduler.worker.attempt import Attempt
-from benchfleet.scheduler.worker.process.channel import CaseEnded
+from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.schemas.batch_size import BatchSize, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
 

@@ -19,7 +19,7 @@ from benchfleet.scheduler.scenarios.timing.warm_up import (
     steps_per_block,
     warm_up,
 )
-from benchfleet.scheduler.worker.process.channel import CaseEnded
+from benchfleet.scheduler.worker.errors import CaseEnded
 
 # NVML's energy counter moves only about ten times a second.
 _ENERGY_PASS_MS = 1000

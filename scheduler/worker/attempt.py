@@ -11,19 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from benchfleet.model_zoo.source import code_digest, code_files, text_digest
+from benchfleet.model_zoo.upstream_optimizers import upstreams_optimizer
 from benchfleet.scheduler.child.protocol import DeviceFacts, FirstCall, Imports, Spec
-from benchfleet.scheduler.worker import clock, machine
+from benchfleet.scheduler.worker import clock
+from benchfleet.scheduler.worker.errors import CaseEnded, CaseRaised, InfrastructureFault
 from benchfleet.scheduler.worker.evidence import EvidenceFiles, debug_files
-from benchfleet.scheduler.worker.gpu_monitor import GpuMonitor
+from benchfleet.scheduler.worker.host import machine
+from benchfleet.scheduler.worker.host.gpu_monitor import GpuMonitor
+from benchfleet.scheduler.worker.host.speed_variables import speed_variables
+from benchfleet.scheduler.worker.links import doubts_of_sharing
 from benchfleet.scheduler.worker.messages import Assignment, Outcome, Update, end_row, new_row
 from benchfleet.scheduler.worker.process.case_process import AnyProcess, Supervision
-from benchfleet.scheduler.worker.process.channel import CaseEnded, CaseRaised, InfrastructureFault
+from benchfleet.scheduler.worker.process.runtimes import allocator_in_effect
 from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
-from benchfleet.scheduler.worker.ranks.links import doubts_of_sharing
 from benchfleet.scheduler.worker.ranks.processes import RankProcesses
-from benchfleet.scheduler.worker.runtimes import allocator_in_effect
 from benchfleet.scheduler.worker.setup import Setup
-from benchfleet.scheduler.worker.speed_variables import speed_variables
 from benchfleet.schemas.adjustment import adjust
 from benchfleet.schemas.base import digest
 from benchfleet.schemas.batch_size import BatchSizeRefused, resolve_batch_size
@@ -52,7 +54,7 @@ class Attempt:
         replica: int = 0,
     ) -> None:
         self.setup, self.assignment, self._name = setup, assignment, name
-        config, arm, self.lane = setup.config, arm or Arm(), setup.parents.lane
+        config, arm, self.use = setup.config, arm or Arm(), setup.parents.use
         self.model = arm.model_from(assignment.model) or assignment.model
         self.setting = arm.setting_from(assignment.case.setting)
         self.method = arm.method_from(config.method)
@@ -103,7 +105,7 @@ class Attempt:
 
     def alone(self) -> AbstractContextManager[None]:
         """For whatever is timed."""
-        return self.supervision.alone_in(self.lane)
+        return self.supervision.alone_in(self.use)
 
     def kept_cache(self) -> Path | None:
         """Under --keep-caches. Each model has its own, so that one can be removed."""
@@ -121,7 +123,7 @@ class Attempt:
     def first_call(self, process: AnyProcess) -> FirstCall:
         """Less the time for which it was stopped. Torch's own timers cannot tell when that was."""
         first = process.commands.first_call()
-        if stopped_s := self.lane.stopped_s(first.ended_at - first.seconds, first.ended_at):
+        if stopped_s := self.use.stopped_s(first.ended_at - first.seconds, first.ended_at):
             return replace(first, seconds=first.seconds - stopped_s, compile_phases_s=None)
         return first
 
@@ -155,7 +157,7 @@ class Attempt:
             began, elapsed_s = time.monotonic(), self.supervision.elapsed_s
             loaded = process.commands.load(replace(self._spec(), **spec))
             self.fill(loaded)
-            if self.lane.stopped_s(began, math.inf):
+            if self.use.stopped_s(began, math.inf):
                 row.load_s = min(loaded.load_s, self.supervision.elapsed_s - elapsed_s)
             self.batch_size_in_doubt = loaded.batch_size_in_doubt
             try:
@@ -209,7 +211,7 @@ class Attempt:
             end_row(row, status, message, part._phase, tail)
         log = self.supervision.log.text()
         files = self.evidence.by_id, self.debug
-        return Outcome(mask_row(row), log, self.trace, fault, *files, lane=self.lane.number)
+        return Outcome(mask_row(row), log, self.trace, fault, *files, lane=self.use.number)
 
     def settle(self, status: Status, message: str, next_phase: str) -> None:
         """Tells the driver how the case ends, so that nothing that follows can change that."""
@@ -217,7 +219,7 @@ class Attempt:
         outcome = replace(outcome, row=outcome.row.model_copy())
         tail = self.supervision.log.tail()
         self.setup.outbox.report(
-            Update(self.row.case_id, next_phase, tail, (), outcome, self.lane.number)
+            Update(self.row.case_id, next_phase, tail, (), outcome, self.use.number)
         )
 
     def report_so_far(self, row: Row) -> None:
@@ -225,7 +227,7 @@ class Attempt:
         row.wall_s, log = self.supervision.elapsed_s, self.supervision.log
         so_far = Outcome(mask_row(row), log.text(), evidence=dict(self.evidence.by_id))
         self.setup.outbox.report(
-            Update(row.case_id, self._phase, log.tail(), lane=self.lane.number, so_far=so_far)
+            Update(row.case_id, self._phase, log.tail(), lane=self.use.number, so_far=so_far)
         )
 
     @contextmanager
@@ -339,7 +341,7 @@ class Attempt:
         }
         return Spec(
             **vars(self.setting) | decided | self.adjusted.spec,
-            model=self.model.name,
+            upstreams_optimizer=upstreams_optimizer(self.model.name),
             upstream=self.method.upstream,
             has_lanes=self.method.lanes > 1,
             threads=self.runtime.threads,
@@ -357,7 +359,7 @@ class Attempt:
     def _report(self) -> None:
         """So that the driver can say where the case was, should this worker be lost."""
         tail = self.supervision.log.tail()
-        self.setup.outbox.report(Update(self.row.case_id, self._phase, tail, lane=self.lane.number))
+        self.setup.outbox.report(Update(self.row.case_id, self._phase, tail, lane=self.use.number))
 
     def _report_output(self) -> None:
         # At once for the first few chunks, which may be a model's last words; then at a pace.

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from benchfleet.scheduler.child.protocol import DeviceFacts, ParentReady, Versions
-from benchfleet.scheduler.worker import machine
-from benchfleet.scheduler.worker.cards import NvidiaDriver, nvidia_driver
-from benchfleet.scheduler.worker.parents import lone_process
+from benchfleet.scheduler.worker.errors import CaseEnded, Crowded, InfrastructureFault
+from benchfleet.scheduler.worker.host import machine
+from benchfleet.scheduler.worker.host.cards import NvidiaDriver, nvidia_driver
 from benchfleet.scheduler.worker.process.case_process import CaseProcess
-from benchfleet.scheduler.worker.process.channel import CaseEnded, Crowded, InfrastructureFault
+from benchfleet.scheduler.worker.process.parents import lone_process
 from benchfleet.scheduler.worker.setup import measure_noise
 from benchfleet.schemas.errors import UserError
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchfleet.model_zoo.source import file_digests, outside_digests
 from benchfleet.scheduler.child.protocol import Compiled
-from benchfleet.scheduler.worker.speed_variables import named_variables
+from benchfleet.scheduler.worker.host.speed_variables import named_variables
 from benchfleet.schemas.evidence import CaseEvidence, Environment
 from benchfleet.schemas.masking import mask, mask_bytes, mask_within
 

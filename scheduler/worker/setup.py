@@ -12,16 +12,17 @@ from statistics import median, pstdev
 from benchfleet.model_zoo.extras import how_to_install
 from benchfleet.model_zoo.folders import folder_of
 from benchfleet.scheduler.child.protocol import Code, Declared, DeviceFacts, Spec
-from benchfleet.scheduler.worker import gpu_monitor, locks, machine, visibility, zoo_transfer
-from benchfleet.scheduler.worker.cards import Card, NvidiaDriver, first_card
+from benchfleet.scheduler.worker import zoo_transfer
+from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault
+from benchfleet.scheduler.worker.host import gpu_monitor, locks, machine, visibility
+from benchfleet.scheduler.worker.host.cards import Card, NvidiaDriver, first_card
+from benchfleet.scheduler.worker.host.speed_variables import speed_variables
+from benchfleet.scheduler.worker.links import RankLinks
 from benchfleet.scheduler.worker.messages import DEFAULT_TIMEOUT_S, Placement, Ready, WorkerConfig
 from benchfleet.scheduler.worker.outbox import Outbox
-from benchfleet.scheduler.worker.parents import Parents
 from benchfleet.scheduler.worker.process.case_process import AnyProcess, CaseProcess, Supervision
-from benchfleet.scheduler.worker.process.channel import CaseEnded, InfrastructureFault
-from benchfleet.scheduler.worker.ranks.links import RankLinks
-from benchfleet.scheduler.worker.runtimes import INDUCTOR_BACKENDS, Runtime, Runtimes
-from benchfleet.scheduler.worker.speed_variables import speed_variables
+from benchfleet.scheduler.worker.process.parents import Parents
+from benchfleet.scheduler.worker.process.runtimes import INDUCTOR_BACKENDS, Runtime, Runtimes
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.errors import UserError, did_you_mean
 from benchfleet.schemas.evidence import Environment

@@ -13,9 +13,12 @@ from multiprocessing.connection import Connection
 
 import psutil
 
-from benchfleet.scheduler.worker import cards, clock, locks, visibility
+from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.attempt import Attempt
-from benchfleet.scheduler.worker.lane_setups import LaneSetups
+from benchfleet.scheduler.worker.errors import CaseEnded, Crowded, InfrastructureFault
+from benchfleet.scheduler.worker.host import cards, locks, visibility
+from benchfleet.scheduler.worker.lanes.setups import LaneSetups
+from benchfleet.scheduler.worker.links import LinkListener, RankLinks, connect
 from benchfleet.scheduler.worker.messages import (
     Assignment,
     Outcome,
@@ -25,9 +28,7 @@ from benchfleet.scheduler.worker.messages import (
     WorkerConfig,
 )
 from benchfleet.scheduler.worker.outbox import OWN_WORK_S, Outbox
-from benchfleet.scheduler.worker.process.channel import CaseEnded, Crowded, InfrastructureFault
 from benchfleet.scheduler.worker.ranks.host import RankHost
-from benchfleet.scheduler.worker.ranks.links import LinkListener, RankLinks, connect
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.plan import ranks_of

@@ -39,7 +39,7 @@ def run(
     """
     import subprocess
 
-    from benchfleet.scheduler.cli.run import run_command
+    from benchfleet.scheduler.cli.commands.run import run_command
     from benchfleet.schemas.run import new_stamp
 
     if isinstance(flags, str):

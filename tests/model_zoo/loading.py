@@ -10,8 +10,8 @@ import torch
 
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.model_zoo.folders import folder_of
-from benchfleet.scheduler.child.loaded_model import LoadedModel
-from benchfleet.scheduler.child.model_code import ModelCode
+from benchfleet.scheduler.child.model.loaded_model import LoadedModel
+from benchfleet.scheduler.child.model.model_code import ModelCode
 from benchfleet.scheduler.child.protocol import Code, Spec
 
 CATALOGUE = Catalogue([], pytest.fail)

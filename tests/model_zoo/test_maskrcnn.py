@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchfleet.scheduler.child.loaded_model import LoadedModel
-from benchfleet.scheduler.child.tensors import tensors_in
+from benchfleet.scheduler.child.model.loaded_model import LoadedModel
+from benchfleet.scheduler.child.state.tensors import tensors_in
 from tests.model_zoo.loading import code_and_spec, forward, loaded_model
 
 NAME = "vision_maskrcnn"

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from benchfleet.scheduler.child.accuracy import check_accuracy
+from benchfleet.scheduler.child.accuracy.check import check_accuracy
 from benchfleet.scheduler.child.devices import open_device
-from benchfleet.scheduler.child.tensors import tensors_in
+from benchfleet.scheduler.child.state.tensors import tensors_in
 from benchfleet.scheduler.child.workloads import workload_for
 from tests.model_zoo.loading import MODELS, forward, loaded_model
 

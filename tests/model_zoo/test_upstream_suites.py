@@ -9,7 +9,7 @@ import torch
 from benchfleet.model_zoo import upstream
 from benchfleet.model_zoo.suites import read_suite
 from benchfleet.scheduler.child.errors import failure_for
-from benchfleet.scheduler.child.tensors import tensors_in
+from benchfleet.scheduler.child.state.tensors import tensors_in
 from benchfleet.schemas.adjustment import adjust
 from benchfleet.schemas.batch_size import resolve_batch_size
 from benchfleet.schemas.device import NamedDevice

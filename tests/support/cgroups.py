@@ -1,6 +1,6 @@
 """A cgroup's files, as the kernel lays them out, for limits that a test may not set."""
 
-from benchfleet.scheduler.worker import cgroup
+from benchfleet.scheduler.worker.host import cgroup
 
 
 def write_files(folder, files):

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from benchfleet.scheduler.worker.attempt import Attempt
-from benchfleet.scheduler.worker.gpu_monitor import GpuMonitor
+from benchfleet.scheduler.worker.host.gpu_monitor import GpuMonitor
 
 CARD, INSTANCE = "GPU-1234", "MIG-5678"
 

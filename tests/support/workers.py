@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.scheduler.scenarios.base import run_case
-from benchfleet.scheduler.worker import locks, machine
+from benchfleet.scheduler.worker.host import locks, machine
 from benchfleet.scheduler.worker.messages import Assignment, Placement, WorkerConfig
 from benchfleet.scheduler.worker.worker import Worker
 from benchfleet.schemas.case import Case

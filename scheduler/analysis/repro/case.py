@@ -9,7 +9,7 @@ from benchfleet.model_zoo.folders import folder_of
 from benchfleet.model_zoo.source import text_digest
 from benchfleet.scheduler.child import protocol
 from benchfleet.scheduler.store.run import ImportedRun, RunFolder
-from benchfleet.scheduler.worker.speed_variables import WITHHELD
+from benchfleet.scheduler.worker.host.speed_variables import WITHHELD
 from benchfleet.schemas.adjustment import Adjusted, adjust
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.comparison import Arm
@@ -82,7 +82,7 @@ def _refusal(row: Row, cause: str) -> UserError:
 
 def _why_not(row: Row, model: Model, setting: Setting, method: Method) -> str | None:
     headline = (row.reason or "").partition("\n")[0]
-    own_backends = Path(protocol.__file__).with_name("backends").glob("*.py")
+    own_backends = Path(protocol.__file__).with_name("compiler").glob("backends/*.py")
     if row.status in ("skipped", "not_run") or model.problem or not row.device:
         return f"it never ran ({row.status}: {headline})"
     if model.loader == "command":

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from .. import backends
+from ..compiler import backends
 from ..devices import Device
-from ..loaded_model import LoadedModel
+from ..measure.timing import time_steps
+from ..model.loaded_model import LoadedModel
 from ..protocol import Part
-from ..timing import time_steps
 from ..workloads import Workload
 from . import marks
 from .events import ProfiledEvent, parts_of_each_step

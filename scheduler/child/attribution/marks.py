@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from ..generated_code import CompiledGraph, compiled_graphs
-from ..kernel_calls import wrapper_functions
+from ..compiler.generated_code import CompiledGraph, compiled_graphs
+from ..compiler.kernel_calls import wrapper_functions
 from ..protocol import Part
 
 # The last two go on with a module's path, and KERNEL with a number.

@@ -12,16 +12,16 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from .. import backends, compile_counters, cudagraphs
-from ..accuracy import default_tolerance
-from ..closeness import Leeway, NotClose, Values, check_close
-from ..draws import Draws
+from ..accuracy.check import default_tolerance
+from ..accuracy.closeness import Leeway, NotClose, Values, check_close
+from ..accuracy.draws import Draws
+from ..compiler import backends, compile_counters, cudagraphs
 from ..errors import Skip, describe_error
-from ..loaded_model import LoadedModel
-from ..model_code import ModelCode
-from ..model_state import ModelState
+from ..model.loaded_model import LoadedModel
+from ..model.model_code import ModelCode
+from ..model.model_state import ModelState
 from ..protocol import WITHOUT_REFERENCE, AccuracyResult
-from ..tensors import raw_bytes
+from ..state.tensors import raw_bytes
 from . import arrangement, reference
 from .batches import Batches, joined
 from .reference import Reference, of_kinds

@@ -22,10 +22,10 @@ from torch.optim.optimizer import (
 )
 
 from ..errors import Skip
-from ..loaded_model import LoadedModel
-from ..model_code import ModelCode
+from ..model.loaded_model import LoadedModel
+from ..model.model_code import ModelCode
 from ..protocol import Spec
-from ..tensors import map_tensors, tensors_in
+from ..state.tensors import map_tensors, tensors_in
 from . import tensor_parallel
 
 _LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)

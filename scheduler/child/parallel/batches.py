@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
-from .. import input_sets, programs
-from ..loaded_model import LoadedModel, seed_everything
-from ..model_code import ModelCode
+from ..model import input_sets
+from ..model.loaded_model import LoadedModel, seed_everything
+from ..model.model_code import ModelCode
 from ..protocol import Spec
-from ..tensors import map_tensors, tensors_in
+from ..state.tensors import map_tensors, tensors_in
+from ..workloads import programs
 from .arrangement import arrangement_of
 
 _DATA_HOOKS = ("example_inputs", "example_targets")

@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .. import backends, protocol
+from .. import protocol
 from ..commands import CaseCommands
+from ..compiler import backends
 from ..errors import CaseFailure, Skip
-from ..loaded_model import LoadedModel
+from ..model.loaded_model import LoadedModel
 from ..protocol import Side, Spec
 from . import arrangement
 from .accuracy import RankCheck

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from ..closeness import Values, check_related
-from ..draws import Draws
+from ..accuracy.closeness import Values, check_related
+from ..accuracy.draws import Draws
 from ..errors import describe_error
-from ..loaded_model import LoadedModel
-from ..model_state import ModelState, identical
-from ..snapshot import Snapshot
-from ..tensors import map_tensors, named_tensors
+from ..model.loaded_model import LoadedModel
+from ..model.model_state import ModelState, identical
+from ..state.snapshot import Snapshot
+from ..state.tensors import map_tensors, named_tensors
 from .batches import seed_anew_for
 
 # Keeps float16 gradients from vanishing.

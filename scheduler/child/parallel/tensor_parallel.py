@@ -14,7 +14,7 @@ from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from ..errors import CaseFailure, Skip
-from ..tensors import tensors_in
+from ..state.tensors import tensors_in
 
 _GATHERED = partial(ColwiseParallel, output_layouts=Replicate())
 _FROM_WHOLE = partial(RowwiseParallel, input_layouts=Replicate())

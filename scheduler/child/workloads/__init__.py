@@ -1,6 +1,6 @@
 """The kinds of work that can be timed: a model's step, an operator's call, and a job's epoch."""
 
-from ..loaded_model import LoadedModel
+from ..model.loaded_model import LoadedModel
 from .base import Workload
 from .inference import Generating, Inference, OwnStep
 from .jobs import Epochs

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from ..devices import Device
-from ..observation import not_finite
+from ..measure.observation import not_finite
+from ..measure.timing import Step
 from ..protocol import Block, Observed, Side, Spec
-from ..timing import Step
 
 
 class Workload(ABC):

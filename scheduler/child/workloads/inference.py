@@ -7,20 +7,21 @@ from typing import Any
 
 import torch
 
-from .. import backends, compile_counters, cudagraphs, programs
+from ..compiler import backends, compile_counters, cudagraphs
 from ..devices import Device
 from ..errors import describe_error
-from ..flops import FlopCounter
-from ..lazy import finish_lazy_parts
-from ..loaded_model import LoadedModel
-from ..memory import bytes_of, tensors_held_by
-from ..model_code import ModelCode
-from ..observation import Observer
-from ..programs.generation import GreedyGeneration
+from ..measure.flops import FlopCounter
+from ..measure.observation import Observer
+from ..measure.timing import Step, time_steps
+from ..model.loaded_model import LoadedModel
+from ..model.model_code import ModelCode
 from ..protocol import Block, Observed, Side
-from ..snapshot import Snapshot
-from ..timing import Step, time_steps
+from ..state.lazy import finish_lazy_parts
+from ..state.memory import bytes_of, tensors_held_by
+from ..state.snapshot import Snapshot
+from . import programs
 from .base import Workload
+from .programs.generation import GreedyGeneration
 
 
 class Inference(Workload):

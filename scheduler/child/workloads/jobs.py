@@ -9,10 +9,10 @@ from typing import Any
 from ....schemas.setting import Setting, declaration_of
 from ..devices import Device
 from ..errors import CaseFailure, Skip
-from ..loaded_model import seed_everything
-from ..model_code import ModelCode
+from ..measure.timing import Step
+from ..model.loaded_model import seed_everything
+from ..model.model_code import ModelCode
 from ..protocol import Block, Side, Spec
-from ..timing import Step
 from .base import Workload
 
 # Any other switch would be in the row's variant and not in what ran, even one that is added later.

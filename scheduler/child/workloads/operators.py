@@ -9,12 +9,12 @@ import torch
 
 from ..devices import Device
 from ..errors import CaseFailure, Skip
-from ..flops import FlopCounter
-from ..loaded_model import LoadedModel
+from ..measure.flops import FlopCounter
+from ..measure.timing import Step, calls_per_loop, time_loops
+from ..model.loaded_model import LoadedModel
 from ..protocol import Block, Side
-from ..snapshot import Snapshot
-from ..tensors import tensors_in
-from ..timing import Step, calls_per_loop, time_loops
+from ..state.snapshot import Snapshot
+from ..state.tensors import tensors_in
 from .inference import Inference
 
 

@@ -7,17 +7,18 @@ from typing import Any
 
 import torch
 
-from .. import backends, cudagraphs, programs
+from ..compiler import backends, cudagraphs
 from ..devices import Device
 from ..errors import CaseFailure, Skip
-from ..loaded_model import LoadedModel
-from ..observation import Observer
-from ..optimizers import Optimizers
-from ..programs.training_step import modules_outside_regions
+from ..measure.observation import Observer
+from ..measure.timing import Step
+from ..model.loaded_model import LoadedModel
+from ..model.optimizers import Optimizers
 from ..protocol import Block, Observed, Side
-from ..tensors import tensors_in
-from ..timing import Step
+from ..state.tensors import tensors_in
+from . import programs
 from .inference import Inference
+from .programs.training_step import modules_outside_regions
 
 
 class Training(Inference):
@@ -25,7 +26,9 @@ class Training(Inference):
 
     def __init__(self, loaded: LoadedModel) -> None:
         super().__init__(loaded)
-        self._optimizers = loaded.optimizers or Optimizers.of(loaded)
+        self._optimizers = loaded.optimizers or Optimizers.of(
+            loaded.spec, loaded.module, loaded.own_optimizer
+        )
         # Not the optimizer's alone: a gradient that is left is added to, which is other work.
         leaves = (*loaded.leaves, *self._optimizers.parameters)
         self._leaves = [*{id(one): one for one in leaves}.values()]

@@ -6,7 +6,7 @@ import torch
 from torch._dynamo.testing import reduce_to_scalar_loss
 from torch._dynamo.utils import clone_input
 
-from ..loaded_model import LoadedModel, default_loss
+from ..model.loaded_model import LoadedModel, default_loss
 
 
 class UpstreamStep(torch.nn.Module):

@@ -11,14 +11,14 @@ from click.core import ParameterSource
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from benchfleet.model_zoo.skips import Skips
-from benchfleet.scheduler.cli.common import warn
 from benchfleet.scheduler.cli.flags import refused, upstream
 from benchfleet.scheduler.cli.flags.run import run_flags
 from benchfleet.scheduler.cli.flags.settings import given_for, parameters_of_an_arm
+from benchfleet.scheduler.cli.output.messages import warn
 from benchfleet.scheduler.driver.plan_source import FromFile, FromRequest, PlanSource
 from benchfleet.scheduler.plan.request import ComparisonRequest, Request
 from benchfleet.scheduler.plan.selection import Filters
-from benchfleet.scheduler.worker import visibility
+from benchfleet.scheduler.worker.host import visibility
 from benchfleet.schemas.base import MAX_NAME_LENGTH
 from benchfleet.schemas.comparison import Arm, ComparisonRules
 from benchfleet.schemas.errors import UserError

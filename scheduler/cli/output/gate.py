@@ -8,7 +8,7 @@ from collections import defaultdict
 from benchfleet.scheduler.analysis import Record
 from benchfleet.scheduler.analysis.gate.outcome import GateResult, Judged
 from benchfleet.scheduler.analysis.tables import CHANGES
-from benchfleet.scheduler.cli.common import say
+from benchfleet.scheduler.cli.output.messages import say
 from benchfleet.scheduler.cli.output.tables import filled_columns, markdown_text, print_records
 from benchfleet.scheduler.formats.junit import JunitCase, junit_text
 from benchfleet.schemas.errors import ExitCode

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from benchfleet.scheduler.analysis import Record, tables
 from benchfleet.scheduler.analysis.side_by_side import releases, side_by_side, variants
 from benchfleet.scheduler.analysis.summary import describe_incomplete, summarise, verdicts
-from benchfleet.scheduler.cli.common import say
+from benchfleet.scheduler.cli.output.messages import say
 from benchfleet.scheduler.cli.output.tables import print_records
 from benchfleet.scheduler.store.run import RunFolder
 from benchfleet.schemas.case import Case

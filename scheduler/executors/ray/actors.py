@@ -21,10 +21,10 @@ from benchfleet.scheduler.executors.base import (
     Placed,
     WorkerService,
 )
+from benchfleet.scheduler.executors.gpus import ChosenGpus
 from benchfleet.scheduler.executors.placement import Demand, Node, Place, this_machine
 from benchfleet.scheduler.executors.ray import launcher
-from benchfleet.scheduler.executors.gpus import ChosenGpus
-from benchfleet.scheduler.worker import machine
+from benchfleet.scheduler.worker.host import machine
 from benchfleet.scheduler.worker.messages import (
     Assignment,
     Outcome,
@@ -52,7 +52,9 @@ class WorkerActor(WorkerService):
 class RayExecutor(Executor[Any]):
     """An embedded Ray has the user's `environment`, and the `gpus` that were chosen for it."""
 
-    def __init__(self, environment: dict[str, str] | None, gpus: ChosenGpus | None, warn: Warn) -> None:
+    def __init__(
+        self, environment: dict[str, str] | None, gpus: ChosenGpus | None, warn: Warn
+    ) -> None:
         super().__init__()
         self.environment, self._gpus, self._warn = environment, gpus, warn
         if gpus is None and launcher.may_grow():

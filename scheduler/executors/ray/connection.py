@@ -11,9 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from benchfleet.scheduler.executors.base import Executor, users_environment
-from benchfleet.scheduler.executors.gpus import ChosenGpus, GpuRequest, VisibleGpus, choose_gpus, visible_ids
+from benchfleet.scheduler.executors.gpus import (
+    ChosenGpus,
+    GpuRequest,
+    VisibleGpus,
+    choose_gpus,
+    visible_ids,
+)
 from benchfleet.scheduler.executors.ray.launcher import BOOTSTRAP_FILE, EMBEDDED
-from benchfleet.scheduler.worker import machine, visibility
+from benchfleet.scheduler.worker.host import machine, visibility
 from benchfleet.scheduler.worker.process.scratch import Scratch
 from benchfleet.schemas.errors import UserError, Warn
 
@@ -46,9 +52,7 @@ def loopback_environment(home: Path) -> dict[str, str]:
     }
 
 
-def connect(
-    address: str, gpus: GpuRequest, warn: Warn, held: ExitStack
-) -> Executor[Any]:
+def connect(address: str, gpus: GpuRequest, warn: Warn, held: ExitStack) -> Executor[Any]:
     """Ray stays up until `held` is closed."""
     embedded = address == EMBEDDED
     try:

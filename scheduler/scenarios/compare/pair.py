@@ -12,7 +12,7 @@ from benchfleet.scheduler.scenarios.base import TimedScenario, scenario_for
 from benchfleet.scheduler.scenarios.compare.turns import MIN_ROUNDS, mean_of, take_turns
 from benchfleet.scheduler.scenarios.timing.rounds import MIN_ROUNDS_OVER_BUDGET
 from benchfleet.scheduler.worker.attempt import Attempt
-from benchfleet.scheduler.worker.process.channel import CaseEnded
+from benchfleet.scheduler.worker.errors import CaseEnded
 
 _DEFAULT_BUDGET_S = 10
 

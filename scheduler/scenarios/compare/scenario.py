@@ -15,8 +15,8 @@ from benchfleet.scheduler.scenarios.compare.pair import ArmEnded, ArmProcess
 from benchfleet.scheduler.scenarios.compare.profiling import profile_pair
 from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.attempt import Attempt
+from benchfleet.scheduler.worker.errors import CaseEnded, Crowded, InfrastructureFault
 from benchfleet.scheduler.worker.messages import TimeShare, end_row
-from benchfleet.scheduler.worker.process.channel import CaseEnded, Crowded, InfrastructureFault
 from benchfleet.schemas.changes import changed_reasons
 from benchfleet.schemas.evidence import Cause, encode_causes
 from benchfleet.schemas.identity import INPUT_COLUMNS, mismatches

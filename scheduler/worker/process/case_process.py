@@ -17,14 +17,10 @@ import psutil
 
 from benchfleet.scheduler.child.protocol import Commands, Exit, NewCase, RankProtocol
 from benchfleet.scheduler.worker import clock
-from benchfleet.scheduler.worker.lanes import Lane
-from benchfleet.scheduler.worker.machine import pin
-from benchfleet.scheduler.worker.process.channel import (
-    CaseEnded,
-    Channel,
-    InfrastructureFault,
-    describe_exit,
-)
+from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault, describe_exit
+from benchfleet.scheduler.worker.host.machine import pin
+from benchfleet.scheduler.worker.process.channel import Channel
+from benchfleet.scheduler.worker.process.device_use import DeviceUse
 from benchfleet.scheduler.worker.process.log import Log
 from benchfleet.scheduler.worker.process.memory_guard import MemoryGuard, offer_to_the_kernel
 from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
@@ -56,11 +52,11 @@ class Supervision:
         return max(0, clock.now() - self.started)
 
     @contextmanager
-    def alone_in(self, lane: Lane) -> Iterator[None]:
+    def alone_in(self, use: DeviceUse) -> Iterator[None]:
         """The wait for that is not the case's time."""
         asked_at = time.monotonic()
-        with lane.alone():
-            self.started += lane.stopped_s(asked_at, math.inf)
+        with use.alone():
+            self.started += use.stopped_s(asked_at, math.inf)
             yield
 
     @contextmanager
@@ -117,8 +113,10 @@ class CaseProcess:
     Each of its `commands` raises CaseEnded or InfrastructureFault if no reply comes.
     """
 
-    def __init__(self, parent: WarmParent, request: NewCase, supervision: Supervision, lane: Lane):
-        self._lane = lane
+    def __init__(
+        self, parent: WarmParent, request: NewCase, supervision: Supervision, use: DeviceUse
+    ):
+        self._use = use
         self.parent, self.tmp = parent, Path(request.tmp)
         self._fork, self._supervision = request.fork, supervision
         self._ending: Exit | None = None
@@ -139,7 +137,7 @@ class CaseProcess:
             self.pid = pid = self._await_reply(int, sampling=False)
             self._groups.add(pid)
             offer_to_the_kernel(pid)
-            self._lane.add(self)
+            self._use.add(self)
         except BaseException:
             self.close()
             raise
@@ -194,8 +192,8 @@ class CaseProcess:
                 pin(process, cores)
 
     def close(self) -> None:
-        if self in self._lane.processes:
-            self._lane.processes.remove(self)
+        if self in self._use.processes:
+            self._use.processes.remove(self)
         if self._fork and self.parent.alive:
             self.parent.kill_others()
             self._await_ending(EXIT_TIMEOUT_S)
@@ -222,7 +220,7 @@ class CaseProcess:
             self._await_message(sampling)
             while (wish := self._channel.take_wish_to_be_alone()) is not None:
                 if wish:
-                    alone.enter_context(self._supervision.alone_in(self._lane))
+                    alone.enter_context(self._supervision.alone_in(self._use))
                 else:
                     alone.close()
                 self._channel.send(None)
@@ -245,9 +243,9 @@ class CaseProcess:
                 due_at = min(supervision.memory.next_sample_at, self._guard.next_check_at)
                 wait_s = min(wait_s, due_at - time.monotonic())
             began = time.monotonic()
-            with self._lane.stoppable():
+            with self._use.stoppable():
                 ready = dict(poller.poll(min(max(wait_s, 0), 3600) * 1000))
-            supervision.started += self._lane.stopped_s(began, math.inf)
+            supervision.started += self._use.stopped_s(began, math.inf)
             if self._output in ready and not self.read_output():
                 poller.unregister(self._output)
             if self._channel.fileno() in ready:

@@ -1,7 +1,6 @@
 """The worker's end of a socket to a child process. Every message is checked as it comes in."""
 
 import json
-import signal
 import socket
 from contextlib import suppress
 from functools import cache
@@ -12,43 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from benchfleet.scheduler.child.protocol import Failure
 from benchfleet.scheduler.worker import clock
-from benchfleet.schemas.status import Status
+from benchfleet.scheduler.worker.errors import CaseEnded, CaseRaised, Crowded
 
 _LONGEST_MESSAGE = 64 << 20
 _WISHES = {json.dumps({"alone": wish}).encode(): wish for wish in (True, False)}
-
-
-class CaseEnded(Exception):
-    """The model's own doing."""
-
-    def __init__(self, status: Status, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.status, str(self))
-
-
-class CaseRaised(CaseEnded):
-    """A command raised an exception. Its process is alive, and takes further commands."""
-
-
-class InfrastructureFault(Exception):
-    """No fault of the model's, so worth another attempt."""
-
-    # On several devices, the one whose worker it befell.
-    rank = 0
-
-
-class Crowded(InfrastructureFault):
-    """Another process has the card, or the memory, that the case needs."""
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    names = {member.value: member.name for member in signal.Signals}
-    return f"was killed by {names.get(-code, f'signal {-code}')} ({signal.strsignal(-code)})"
 
 
 class Channel:

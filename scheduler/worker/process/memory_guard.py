@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from benchfleet.scheduler.worker import cgroup
-from benchfleet.scheduler.worker.process.channel import CaseEnded, Crowded
+from benchfleet.scheduler.worker.errors import CaseEnded, Crowded
+from benchfleet.scheduler.worker.host import cgroup
 from benchfleet.scheduler.worker.process.tree_memory import kernel_oom_kills
 
 _CHECK_EVERY_S = 0.02

@@ -7,19 +7,14 @@ import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import psutil
 
 from benchfleet.scheduler.child.protocol import Exit, ParentReady, WarmUp
-from benchfleet.scheduler.worker.machine import pin
+from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault, describe_exit
 from benchfleet.scheduler.worker.process import supervisor
-from benchfleet.scheduler.worker.process.channel import (
-    CaseEnded,
-    Channel,
-    InfrastructureFault,
-    describe_exit,
-)
+from benchfleet.scheduler.worker.process.channel import Channel
 from benchfleet.scheduler.worker.process.log import Log
 from benchfleet.scheduler.worker.process.scratch import Scratch
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from benchfleet.scheduler.child.protocol import RankPosition
-from benchfleet.scheduler.worker.process.channel import CaseEnded
-from benchfleet.scheduler.worker.ranks.links import Trouble
+from benchfleet.scheduler.worker.errors import CaseEnded
+from benchfleet.scheduler.worker.links import Trouble
 
 # What a collective raises when another rank has gone, and how its threads end a process for that.
 _ECHO = re.compile(

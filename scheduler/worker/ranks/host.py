@@ -16,14 +16,14 @@ import psutil
 from pydantic import TypeAdapter
 
 from benchfleet.scheduler.child.protocol import POSITION_PIPE, RankPosition
-from benchfleet.scheduler.worker import locks, visibility
-from benchfleet.scheduler.worker.gpu_monitor import Reading
+from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault
+from benchfleet.scheduler.worker.host import locks, visibility
+from benchfleet.scheduler.worker.host.gpu_monitor import Reading
+from benchfleet.scheduler.worker.links import RankAnswer, RankOutput, RankPlace, RankRequest
 from benchfleet.scheduler.worker.messages import LOOPBACK
 from benchfleet.scheduler.worker.process.case_process import CaseProcess, Supervision
-from benchfleet.scheduler.worker.process.channel import CaseEnded, InfrastructureFault
 from benchfleet.scheduler.worker.process.log import Log
 from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
-from benchfleet.scheduler.worker.ranks.links import RankAnswer, RankOutput, RankPlace, RankRequest
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.setting import Method, Setting

@@ -7,13 +7,13 @@ from typing import Any, NoReturn, Self, cast
 
 from benchfleet.scheduler.child.protocol import RankPosition, RankProtocol, Rendezvous
 from benchfleet.scheduler.worker import clock
+from benchfleet.scheduler.worker.errors import CaseEnded
+from benchfleet.scheduler.worker.links import RankAnswer, RankLinks, Trouble, blamed_on
 from benchfleet.scheduler.worker.messages import LOOPBACK
 from benchfleet.scheduler.worker.process.case_process import Remote, Supervision
-from benchfleet.scheduler.worker.process.channel import CaseEnded
 from benchfleet.scheduler.worker.process.log import Log
 from benchfleet.scheduler.worker.process.warm_parent import EXIT_TIMEOUT_S
 from benchfleet.scheduler.worker.ranks import blame, replies
-from benchfleet.scheduler.worker.ranks.links import RankAnswer, RankLinks, Trouble, blamed_on
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.setting import DeviceType, Method, Setting

@@ -188,7 +188,7 @@ def test_input_sets_from_code_and_from_files(redo, plain_worker):
     import torch
     from torch.utils.bundled_inputs import augment_model_with_bundled_inputs
 
-    from benchfleet.scheduler.child.input_sets import bundle
+    from benchfleet.scheduler.child.model.input_sets import bundle
 
     folder = plain_worker.zoo.add(
         "with_sets",

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchfleet.scheduler.child import contention
+from benchfleet.scheduler.child.measure import contention
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import torch
 import torch._inductor.config
 from torch._inductor.cudagraph_trees import MarkStepBox
 
-from benchfleet.scheduler.child import backends, cudagraphs
-from benchfleet.scheduler.child.loaded_model import LoadedModel
+from benchfleet.scheduler.child.compiler import backends, cudagraphs
+from benchfleet.scheduler.child.model.loaded_model import LoadedModel
 from benchfleet.scheduler.child.protocol import Spec
 from benchfleet.scheduler.child.workloads import OwnStep, workload_for
 

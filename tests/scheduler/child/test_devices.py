@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from benchfleet.scheduler.child.devices import Cpu, Cuda, Mps, Xpu
+from benchfleet.scheduler.child.measure.timing import time_steps
 from benchfleet.scheduler.child.protocol import Spec
-from benchfleet.scheduler.child.timing import time_steps
 
 
 class FakeCard:

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchfleet.scheduler.child.flops import FlopCounter
+from benchfleet.scheduler.child.measure.flops import FlopCounter
 
 
 def count(step):

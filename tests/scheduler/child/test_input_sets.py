@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch.utils.bundled_inputs import augment_model_with_bundled_inputs
 
-from benchfleet.scheduler.child import input_sets
 from benchfleet.scheduler.child.errors import CaseFailure
-from benchfleet.scheduler.child.input_sets import bundle, sources
+from benchfleet.scheduler.child.model import input_sets
+from benchfleet.scheduler.child.model.input_sets import bundle, sources
 from tests.support.commands import cli, planned_cases
 from tests.support.torchscript import needs_torchscript
 

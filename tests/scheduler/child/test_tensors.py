@@ -6,7 +6,7 @@ from types import MappingProxyType, SimpleNamespace
 import pytest
 import torch
 
-from benchfleet.scheduler.child.tensors import map_tensors, named_tensors, tensors_in
+from benchfleet.scheduler.child.state.tensors import map_tensors, named_tensors, tensors_in
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchfleet.scheduler.worker.messages import Placement, WorkerConfig
-from benchfleet.scheduler.worker.runtimes import Runtimes
+from benchfleet.scheduler.worker.process.runtimes import Runtimes
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.setting import Setting
 from tests.support.commands import cli

@@ -90,7 +90,9 @@ def test_inductors_options_are_one_case_in_any_order_and_none_of_eagers(tmp_path
 
 def test_an_arms_options_go_on_top_of_the_common_ones(monkeypatch):
     sources = []
-    monkeypatch.setattr("benchfleet.scheduler.cli.run.measure", lambda one, *_: sources.append(one))
+    monkeypatch.setattr(
+        "benchfleet.scheduler.cli.commands.run.measure", lambda one, *_: sources.append(one)
+    )
     cli("compare", "--only", "unet", "-c", "a=1", "-c", "b=1", "--candidate-args", "-c b=2")
     assert [one.inductor_config for one in sources[0].settings] == ["a=1,b=1", "a=1,b=2"]
 

@@ -8,7 +8,7 @@ import pytest
 from benchfleet.scheduler.driver.dispatcher import Dispatcher, Policy, Result
 from benchfleet.scheduler.driver.scaling import Scaling
 from benchfleet.scheduler.executors.placement import Demand, Node, place_workers, together_first
-from benchfleet.scheduler.worker.ranks.links import RankPlace, doubts_of_sharing
+from benchfleet.scheduler.worker.links import RankPlace, doubts_of_sharing
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.setting import Setting
 from tests.support.commands import planned_cases

@@ -5,7 +5,7 @@ import pytest
 
 from benchfleet.scheduler.executors.gpus import GpuRequest, choose_gpus
 from benchfleet.scheduler.executors.placement import Demand, Node, place_workers
-from benchfleet.scheduler.worker import locks
+from benchfleet.scheduler.worker.host import locks
 from benchfleet.schemas.errors import UserError
 
 

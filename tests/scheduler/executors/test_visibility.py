@@ -5,7 +5,7 @@ import json
 import pytest
 
 from benchfleet.scheduler.executors.gpus import visible_ids
-from benchfleet.scheduler.worker.visibility import AMD, INTEL, NVIDIA, ONEAPI, ROCR, VARIABLES
+from benchfleet.scheduler.worker.host.visibility import AMD, INTEL, NVIDIA, ONEAPI, ROCR, VARIABLES
 from tests.scheduler.driver.test_run import REPORT_PLACE, places
 from tests.scheduler.executors.test_local import with_startup_code
 from tests.support.commands import QUICK, run

@@ -226,7 +226,7 @@ def test_a_file_is_known_by_its_content_name_and_folder():
 
 def test_a_tree_passes_over_upstreams_side_files_and_shows_progress(monkeypatch):
     cli("import", "--help")
-    monkeypatch.setattr("benchfleet.scheduler.cli.files._FILES_PER_LOG_LINE", 2)
+    monkeypatch.setattr("benchfleet.scheduler.cli.commands.files._FILES_PER_LOG_LINE", 2)
     for day in (1, 2, 3):
         write(Path(f"2025/01/0{day}/a.csv"), PERFORMANCE)
         write(Path(f"2025/01/0{day}/a.json"), json.dumps(dashboard_record("a", "speedup", 1)))

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
+from benchfleet.model_zoo.upstream_optimizers import upstreams_optimizer
+from benchfleet.scheduler.child.model.optimizers import Optimizers
 from benchfleet.scheduler.child.protocol import Spec
-from benchfleet.scheduler.child.workloads.optimizers import optimizer_for
 from benchfleet.schemas.identity import mismatches
 from tests.support.commands import cli, planned_cases
 
@@ -53,8 +54,13 @@ def test_the_optimizer_that_was_asked_for_is_the_one_that_steps(plain_worker, ch
     [("hf_Bert", "cuda", "Adam"), ("resnet18", "cuda", "SGD"), ("hf_Bert", "cpu", "NoneType")],
 )
 def test_upstreams_optimizer(model, device, kind):
-    spec = Spec(mode="training", model=model, device=device, upstream=True)
-    made = optimizer_for(spec, [torch.nn.Parameter(torch.ones(1))], torch.optim.RMSprop)
+    spec = Spec(
+        mode="training",
+        upstreams_optimizer=upstreams_optimizer(model),
+        device=device,
+        upstream=True,
+    )
+    made = Optimizers.of(spec, torch.nn.Linear(1, 1), torch.optim.RMSprop).as_given
     assert type(made).__name__ == kind
     assert not made or made.defaults["lr"] == 0.01
 

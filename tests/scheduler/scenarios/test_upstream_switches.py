@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from benchfleet.scheduler.child.backends.inductor import asked_options
-from benchfleet.scheduler.child.closeness import Leeway, NotClose, check_close
+from benchfleet.scheduler.child.accuracy.closeness import Leeway, NotClose, check_close
+from benchfleet.scheduler.child.compiler.backends.inductor import asked_options
 from benchfleet.scheduler.child.errors import CaseFailure
 from benchfleet.scheduler.child.protocol import Spec
 

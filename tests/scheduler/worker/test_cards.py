@@ -10,8 +10,8 @@ import pytest
 
 from benchfleet.scheduler.child.protocol import Compiled, DeviceFacts, Imports
 from benchfleet.scheduler.executors.gpus import GpuRequest, choose_gpus
-from benchfleet.scheduler.worker import cards, locks, machine
-from benchfleet.scheduler.worker.cards import Card, NvidiaDriver, nvidia_driver
+from benchfleet.scheduler.worker.host import cards, locks, machine
+from benchfleet.scheduler.worker.host.cards import Card, NvidiaDriver, nvidia_driver
 from benchfleet.scheduler.worker.messages import Placement, WorkerConfig
 from benchfleet.scheduler.worker.worker import Worker
 from benchfleet.schemas.errors import UserError

@@ -8,7 +8,7 @@ import pytest
 
 from benchfleet.scheduler.executors.gpus import ChosenGpus
 from benchfleet.scheduler.executors.placement import Demand, place_workers, this_machine
-from benchfleet.scheduler.worker import cgroup, machine
+from benchfleet.scheduler.worker.host import cgroup, machine
 from benchfleet.scheduler.worker.process import memory_guard
 from tests.support.cgroups import confine, write_files
 

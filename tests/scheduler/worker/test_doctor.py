@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 
 from benchfleet.scheduler.child.protocol import DeviceFacts
-from benchfleet.scheduler.worker.cards import Card, NvidiaDriver
 from benchfleet.scheduler.worker.doctor import driver_checks, machine_checks
-from benchfleet.scheduler.worker.machine import MachineState
+from benchfleet.scheduler.worker.host.cards import Card, NvidiaDriver
+from benchfleet.scheduler.worker.host.machine import MachineState
 from benchfleet.scheduler.worker.outbox import Outbox
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.schemas.setting import Setting

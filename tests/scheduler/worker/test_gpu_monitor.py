@@ -1,6 +1,6 @@
 import pytest
 
-from benchfleet.scheduler.worker.gpu_monitor import GpuMonitor, Unavailable, gpu_state
+from benchfleet.scheduler.worker.host.gpu_monitor import GpuMonitor, Unavailable, gpu_state
 from tests.support.nvml import FakeNvml, watch_as_a_card
 
 

@@ -8,8 +8,8 @@ import pytest
 from benchfleet.model_zoo.discovery import Catalogue
 from benchfleet.scheduler.driver.dispatcher import Dispatcher, Policy
 from benchfleet.scheduler.scenarios.base import run_case
-from benchfleet.scheduler.worker import machine
 from benchfleet.scheduler.worker.doctor import suggest_lanes
+from benchfleet.scheduler.worker.host import machine
 from benchfleet.scheduler.worker.messages import Assignment
 from benchfleet.schemas.case import Case
 from tests.support.commands import QUICK, cli, query

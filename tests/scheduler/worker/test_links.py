@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from benchfleet.scheduler.worker.process.channel import InfrastructureFault
-from benchfleet.scheduler.worker.ranks import links
+from benchfleet.scheduler.worker import links
+from benchfleet.scheduler.worker.errors import InfrastructureFault
 from benchfleet.scheduler.worker.ranks.host import RankHost
 
 # The length of a message, and then only a part of it.

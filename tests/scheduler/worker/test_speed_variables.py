@@ -1,4 +1,4 @@
-from benchfleet.scheduler.worker.speed_variables import speed_variables
+from benchfleet.scheduler.worker.host.speed_variables import speed_variables
 
 
 def test_what_changes_speed_is_kept_with_its_value():

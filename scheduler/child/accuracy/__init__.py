@@ -1,0 +1,1 @@
+"""The accuracy check, its bounds, and the search for where values part."""

@@ -1,0 +1,299 @@
+"""The accuracy check: the same calls in eager, in float64, and under the backend."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..compiler import backends, compile_counters, cudagraphs
+from ..errors import describe_error
+from ..model.loaded_model import LoadedModel
+from ..model.model_state import ModelState, Vary
+from ..protocol import TOLERANCES, WITHOUT_REFERENCE, AccuracyResult, Spec
+from ..workloads import programs
+from . import determinism
+from .closeness import Leeway, NotClose, Passed, Values, check_close, check_related, with_errors_of
+from .draws import Draws
+from .near_ties import Decisions, Tipped
+from .other_inputs import ways_to_vary
+from .step_result import StepResult, take_step
+
+# A cudagraph warms up on its first call, records its second, and only then replays.
+_EXAMPLE_CALLS = 3
+_TIE_TRIALS = 16
+_HELD = ("buffer", "attribute", "parameter")
+
+
+def default_tolerance(spec: Spec) -> float:
+    return TOLERANCES[spec.amp_dtype or spec.precision]
+
+
+def check_accuracy(loaded: LoadedModel, tolerance: float | None) -> AccuracyResult:
+    state = ModelState(loaded.with_rewindable_inputs())
+    check = _Check(state, tolerance or default_tolerance(loaded.spec))
+    try:
+        with determinism.strict():
+            check.run()
+    except NotClose as mismatch:
+        return replace(check.result, mismatch=str(mismatch))
+    finally:
+        state.begin_run()
+    return check.result
+
+
+class _Check:
+    def __init__(self, state: ModelState, tolerance: float) -> None:
+        self.result = AccuracyResult(tolerance)
+        self._state, self._tolerance = state, tolerance
+        self._spec, self._module = state.loaded.spec, state.loaded.eager
+        # For each call, how its inputs differ from the examples, and eager's result.
+        self._calls: list[Vary | None] = []
+        self._eager: list[StepResult] = []
+        self._left_out: set[str] = set()
+        self._passed: Passed = {}
+        self._leeway = Leeway(self._spec.mask_iou, self._spec.noisy_small_tensors)
+        self._exempting = determinism.Exempting()
+
+    def run(self) -> None:
+        try:
+            self._run_eager()
+        except RuntimeError as error:
+            if self._spec.deterministic or not determinism.is_refusal(error):
+                raise
+            with self._exempting:
+                self._eager_results([None] * _EXAMPLE_CALLS)
+            self._run_eager()
+        self._repeat_eager()
+        self._note(accuracy_reference="eager")
+        references = self._references()
+        tolerance = self._tolerance * (1 if references else WITHOUT_REFERENCE)
+        actuals = self._run_backend()
+        self._note(tensors_compared=len(self._eager[0].made.keys() - self._left_out))
+        margins = []
+        for call, actual in enumerate(actuals):
+            try:
+                reference = references[call] if references else self._eager[call].values
+                margins.append(self._compare(call, actual.values, reference, tolerance))
+            except NotClose as mismatch:
+                raise NotClose(f"{mismatch}{self._on(call)}") from None
+        self._note(accuracy_margin=max(margins))
+
+    def _steps(
+        self,
+        forward: Callable[..., Any],
+        calls: Sequence[Vary | None],
+        in_float64: bool = False,
+        draws: Draws | None = None,
+    ) -> Iterator[StepResult]:
+        self._state.begin_run(in_float64)
+        previous = None
+        for call, vary in enumerate(calls):
+            self._state.begin_call(vary)
+            with draws or nullcontext():
+                result = take_step(self._state, forward, self._eager[call] if self._eager else None)
+            if previous:
+                result.share_with(previous)
+            yield (previous := result)
+
+    def _run_eager(self) -> None:
+        """Settles which calls are made: those that the model itself can take."""
+        for vary in ways_to_vary(self._spec.batch_size):
+            calls = [*[None] * _EXAMPLE_CALLS, vary]
+            results = self._eager_results(calls)
+            if len(results) != _EXAMPLE_CALLS:
+                break
+        self._calls, self._eager = calls[: len(results)], results
+        if unopened := [*dict.fromkeys(name for result in results for name in result.unopened)]:
+            self._not_checked(f"what cannot be opened: {_listed(unopened)}")
+
+    def _eager_results(self, calls: list[Vary | None]) -> list[StepResult]:
+        results: list[StepResult] = []
+        try:
+            for result in self._steps(self._module, calls):
+                if len(results) < _EXAMPLE_CALLS:
+                    self._check_eager(result, len(results))
+                elif _not_finite(result) > _not_finite(results[0]):
+                    break
+                results.append(result)
+        except Exception as error:
+            if not results or isinstance(error, NotClose) or determinism.is_refusal(error):
+                raise
+            if len(results) < _EXAMPLE_CALLS:
+                cause = describe_error(error)
+                self._not_checked(f"call {len(results) + 1}, in which eager raises {cause}")
+        return results
+
+    def _check_eager(self, result: StepResult, call: int) -> None:
+        for name, tensor in result.made.items():
+            count = 0 if name in self._state.begun_as_nan else int(tensor.isnan().sum())
+            if 2 * count > tensor.numel():
+                share = "all" if count == tensor.numel() else "mostly"
+                raise NotClose(f"{name} is {share} NaN under eager{self._on(call)}")
+        needed = {"output": ("output", "input", *_HELD), "gradient": ("gradient",)}
+        for kind in ["output", "gradient"][: 1 + self._spec.training] if call == 0 else ():
+            found = (one for name, one in result.made.items() if name.startswith(needed[kind]))
+            if not any(tensor.isfinite().any() for tensor in found):
+                raise NotClose(f"nothing was compared: the model gave no finite {kind} tensor")
+
+    def _repeat_eager(self) -> None:
+        self._state.begin_run()
+        if self._state.loaded.amp_is_idle():
+            raise NotClose(f"amp was not active: no operator ran in {self._spec.amp_dtype}")
+        eager, (again,) = self._eager[0], self._steps(self._module, [None])
+        # A time or a counter, say. Those that only later calls change were not tried twice.
+        self._left_out = {name for name in eager.in_python if not _equal(again, eager, name)}
+        if outputs := sorted(name for name in self._left_out if name.startswith("output")):
+            self._not_checked(f"what differs between two eager runs: {_listed(outputs)}")
+        later = {name for result in self._eager for name in result.in_python} - eager.in_python
+        self._left_out |= {name for name in later if not name.startswith("output")}
+        try:
+            check_close(
+                self._kept(again.values), self._kept(eager.values), {}, self._tolerance / 10
+            )
+        except NotClose as mismatch:
+            exempt = self._exempting.names
+            cause = f"; torch has no deterministic {_listed(exempt)}" if exempt else ""
+            raise NotClose(f"two eager runs differ: {mismatch}{cause}") from None
+
+    def _references(self) -> list[Values] | None:
+        try:
+            # Its kernels are others, and only its rounding matters.
+            with determinism.strict(False):
+                return self._references_on_equal_draws()
+        except NotClose as unlike:
+            why_not = str(unlike)
+        except Exception as error:
+            why_not = describe_error(error)
+        self.result.suspect.append(f"no float64 reference: {why_not}")
+        return None
+
+    def _references_on_equal_draws(self) -> list[Values]:
+        """On other random numbers, eager's "error" would be so large that any backend passed."""
+        wide, drawn = self._watched(in_float64=True)
+        if not drawn.seen or drawn.same_as(self._watched()[1]):
+            check_related(wide[0], self._kept(self._eager[0].values))
+            self._note(accuracy_reference="float64")
+            return wide
+        del wide
+        wide, drawn = self._watched(in_float64=True, in_any_dtype=True)
+        narrow, drawn_narrow = self._watched(in_any_dtype=True)
+        if not drawn.same_as(drawn_narrow):
+            raise NotClose("it draws other random numbers")
+        check_related(wide[0], self._kept(narrow[0]))
+        return with_errors_of([result.values for result in self._eager], narrow, wide)
+
+    def _watched(
+        self, in_float64: bool = False, in_any_dtype: bool = False
+    ) -> tuple[list[Values], Draws]:
+        draws = Draws(in_any_dtype)
+        steps = self._steps(self._module, self._calls, in_float64, draws)
+        return [result.values for result in steps], draws
+
+    def _run_backend(self) -> list[StepResult]:
+        spec, state = self._spec, self._state
+        state.begin_run()
+        compiled = programs.under_backend(state.loaded)
+        step = cudagraphs.as_one_step(compiled, spec)
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            with compile_counters.counting_breaks():
+                return step(*args, **kwargs)
+
+        results: list[StepResult] = []
+        for result in self._steps(forward, self._calls):
+            # Later calls may take other branches, which a timed run never counts.
+            if not results and backends.uses_dynamo(spec):
+                self._note(graphs=compile_counters.graphs(spec))
+            if not backends.uses_dynamo(spec) and compiled is not self._module:
+                self._allow_for_own_copy(compiled, result, self._eager[len(results)])
+            results.append(result)
+        return results
+
+    def _allow_for_own_copy(self, program: Any, actual: StepResult, eager: StepResult) -> None:
+        """A program that was traced or exported has containers and attributes of its own."""
+        self._left_out |= {name for name in eager.values if name.startswith("the type of")}
+        self._left_out |= {name for name in actual.values if name.startswith("the type of")}
+        buffers = dict(program.named_buffers()) if isinstance(program, torch.nn.Module) else {}
+        unseen = []
+        for name in sorted(name for name in eager.made if name.startswith(_HELD)):
+            if (buffer := buffers.get(name.removeprefix("buffer "))) is not None:
+                actual.add(name, buffer.detach().to("cpu", copy=True))
+            elif name not in self._left_out:
+                self._left_out.add(name)
+                unseen.append(name)
+        if unseen:
+            self._not_checked(f"what {self._spec.backend} keeps to itself: {_listed(unseen)}")
+
+    def _compare(self, call: int, actual: Values, reference: Values, tolerance: float) -> float:
+        actual, eager = self._kept(actual), self._kept(self._eager[call].values)
+        try:
+            return check_close(actual, eager, reference, tolerance, self._passed, self._leeway)
+        except NotClose as found:
+            mismatch = found
+        tipped = Tipped(actual, eager)
+        for trial in self._trials_with_noise(call):
+            tipped.add(trial)
+            excused, unchecked = tipped.excused()
+            try:
+                margin = check_close(
+                    excused, eager, reference, tolerance, self._passed, self._leeway
+                )
+            except NotClose as found:
+                mismatch = found
+                continue
+            if unchecked:
+                self._not_checked(f"what a near tie decides: {_listed(unchecked)}")
+            return margin
+        raise mismatch
+
+    def _trials_with_noise(self, call: int) -> Iterator[Values]:
+        decisions, calls = Decisions(), self._calls[: call + 1]
+        forward = decisions.around(self._module)
+        if self.result.accuracy_reference == "float64":
+            list(self._steps(forward, calls, in_float64=True))
+        for trial in range(_TIE_TRIALS):
+            decisions.with_noise(trial, self._tolerance)
+            try:
+                *_, last = self._steps(forward, calls)
+            except Exception as error:
+                # The model cannot take that way of tipping its ties, which then excuses nothing.
+                print(f"a trial of near ties raised {describe_error(error)}")
+                continue
+            if not decisions.any_inexact:
+                return
+            yield last.values
+
+    def _kept(self, values: Values) -> Values:
+        return {name: value for name, value in values.items() if name not in self._left_out}
+
+    def _on(self, call: int) -> str:
+        if call < _EXAMPLE_CALLS:
+            return f", on call {call + 1}" if call else ""
+        what = "input values and weights" if self._spec.training else "input values"
+        return f", on call {call + 1}, which has other {what}"
+
+    def _not_checked(self, what: str) -> None:
+        if (sentence := f"not checked: {what}") not in self.result.suspect:
+            self.result.suspect.append(sentence)
+
+    def _note(self, **fields: Any) -> None:
+        self.result = replace(self.result, **fields)
+
+
+def _not_finite(result: StepResult) -> int:
+    """How many tensors are not finite throughout."""
+    return sum(not tensor.isfinite().all() for tensor in result.made.values())
+
+
+def _equal(one: StepResult, other: StepResult, name: str) -> bool:
+    try:
+        check_close({name: one.values.get(name, "absent")}, {name: other.values[name]}, {}, 0)
+    except NotClose:
+        return False
+    return True
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

@@ -1,0 +1,175 @@
+"""Everything that one step gave and wrote, by name, in a form that can be compared."""
+
+import datetime
+import enum
+import math
+import numbers
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType
+from typing import Any
+
+import torch
+
+from ..model.model_state import ModelState, identical
+from ..state.lazy import finish_lazy_parts, is_lazy
+from ..state.tensors import can_open, parts, walk
+from .closeness import Value, Values
+
+# Keeps float16 gradients from vanishing, as a scaler would, but is the same for every run.
+_LOSS_SCALE = 128.0
+# A backend may give equal objects where eager gives one object several times.
+_VISITS = 64
+_SAID_BY_REPR = (
+    *(NoneType, str, bytes, bytearray, range, slice, type(...), numbers.Number, enum.Enum),
+    *(os.PathLike, datetime.date, datetime.timedelta, torch.dtype, torch.device, torch.layout),
+)
+
+
+@dataclass
+class StepResult:
+    values: Values = field(default_factory=dict)
+    # Of those, the tensors and numbers that the step made or wrote.
+    made: dict[str, torch.Tensor] = field(default_factory=dict)
+    # The names of those that were no tensors.
+    in_python: set[str] = field(default_factory=set)
+    unopened: list[str] = field(default_factory=list)
+
+    def share_with(self, earlier: "StepResult") -> None:
+        """Most calls repeat the one before, and gradients are as large as the model."""
+        for name, new in self.made.items():
+            old = earlier.made.get(name)
+            if old is not None and new.dtype == old.dtype and identical(new, old):
+                self.add(name, old)
+
+    def add(self, name: str, value: Value) -> None:
+        self.values[name] = value
+        if isinstance(value, torch.Tensor) and value.numel():
+            self.made[name] = value
+
+
+def take_step(
+    state: ModelState,
+    forward: Callable[..., Any],
+    like: StepResult | None = None,
+    with_backward: bool = True,
+) -> StepResult:
+    """Of the model's own numbers it records those that changed, or else those that `like` has."""
+    loaded, result = state.loaded, StepResult()
+    with state.autocast():
+        output = forward(*loaded.args, **loaded.kwargs)
+        output = list(output) if isinstance(output, Iterator) else output
+        trains = loaded.spec.training and with_backward
+        loss = loaded.loss(output) if trains and not loaded.program else None
+        lazy_parts = finish_lazy_parts(output)
+    # Before the backward pass, which may reuse the memory of a replayed graph's outputs.
+    own_modules = {id(module) for module in loaded.module.modules()}
+    _add_output(result, output, "output", own_modules)
+    if lazy_parts:
+        _add_output(result, lazy_parts, "output's lazy parts", own_modules)
+    if loss is not None:
+        result.add("loss", _copy_of(loss))
+        scale = _LOSS_SCALE if loaded.spec.amp_dtype == "float16" else 1.0
+        (loss * scale).backward()
+        _add_gradients(result, state, scale)
+    elif trains:
+        # The model's own step has made them.
+        _add_gradients(result, state, 1.0)
+    for name, value in state.named():
+        if isinstance(value, torch.Tensor):
+            if (untouched := state.untouched(value)) is None:
+                result.add(name, _copy_of(value))
+            else:
+                result.values[name] = untouched
+        elif name in like.in_python if like else state.is_new_number(name, value):
+            result.add(name, _from_python(value))
+            result.in_python.add(name)
+    return result
+
+
+def _add_gradients(result: StepResult, state: ModelState, scale: float) -> None:
+    seen = set()
+    for name, value in state.named():
+        is_leaf = isinstance(value, torch.Tensor) and value.is_leaf
+        if is_leaf and value.grad is not None and id(value) not in seen:
+            seen.add(id(value))
+            path = name.removeprefix("parameter ")
+            result.add(f"gradient of {path}", _copy_of(value.grad / scale))
+
+
+def _add_output(result: StepResult, output: Any, root: str, own_modules: set[int]) -> None:
+    def parts_of(value: Any) -> list[tuple[str, Any]]:
+        whole = id(value) in own_modules or isinstance(value, _SAID_BY_REPR) or _is_numbers(value)
+        return [] if whole else parts(value)
+
+    for name, value in walk(output, root, parts_of, _VISITS):
+        result.values[f"the type of {name}"] = _type_of(value)
+        if isinstance(value, torch.Tensor):
+            result.add(name, _copy_of(value))
+        elif (known := _known_value(value)) is not None:
+            result.add(name, known)
+            result.in_python.add(name)
+        elif not (can_open(value) or isinstance(value, Mapping) or _holds_nothing(value)):
+            result.unopened.append(f"{name} ({type(value).__name__})")
+
+
+def _type_of(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"a tensor on {value.device.type}"
+    # Dynamo gives back other kinds of iterator, and arrays for numpy's scalars.
+    if _is_array(value):
+        return "an array"
+    return "lazy" if is_lazy(value) else type(value).__name__
+
+
+def _known_value(value: Any) -> Value | None:
+    if _is_array(value):
+        try:
+            return torch.tensor(value.copy())
+        except (TypeError, ValueError):
+            return None if value.dtype.hasobject else repr(value.tolist())
+    if _is_numbers(value):
+        # Together, so that each is judged by the size of all, as in a tensor.
+        return torch.tensor(value, dtype=torch.float64)
+    if isinstance(value, set | frozenset) and all(isinstance(one, _SAID_BY_REPR) for one in value):
+        return repr(sorted(map(repr, value)))
+    if isinstance(value, type | ModuleType | BuiltinFunctionType):
+        return value.__name__
+    return _from_python(value) if isinstance(value, _SAID_BY_REPR) else None
+
+
+def _from_python(value: Any) -> Value:
+    if isinstance(value, float) and math.isfinite(value):
+        return torch.tensor(value, dtype=torch.float64)
+    if isinstance(value, complex):
+        return torch.tensor(value, dtype=torch.complex128)
+    return torch.tensor(value) if isinstance(value, int) and abs(value) < 2**63 else repr(value)
+
+
+def _is_array(value: Any) -> bool:
+    return type(value).__module__ == "numpy" and hasattr(value, "__array_interface__")
+
+
+def _is_numbers(value: Any) -> bool:
+    return type(value) in (list, tuple) and {type(item) for item in value} == {float}
+
+
+def _holds_nothing(value: Any) -> bool:
+    """Or only what is compared elsewhere."""
+    if isinstance(value, FunctionType):
+        return not (value.__closure__ or value.__defaults__)
+    if isinstance(value, MethodType):
+        return isinstance(value.__self__, torch.nn.Module | type)
+    return type(value) is object or isinstance(value, weakref.ref) or is_lazy(value)
+
+
+def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Off the device, which has more runs to hold."""
+    tensor = tensor.detach()
+    if tensor.is_nested:
+        tensor = torch.cat([part.flatten() for part in tensor.unbind()])
+    elif tensor.is_quantized or (tensor.is_floating_point() and tensor.itemsize == 1):
+        tensor = tensor.dequantize() if tensor.is_quantized else tensor.bfloat16()
+    return tensor.to_dense().resolve_conj().to("cpu", copy=True)

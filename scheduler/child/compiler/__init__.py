@@ -1,0 +1,1 @@
+"""The backends, and what the compiler says of its own work."""

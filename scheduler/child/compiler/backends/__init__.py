@@ -1,0 +1,92 @@
+"""Backends. Each module here is one, named after it; any other name is a dynamo backend.
+
+A backend defines `prepare(loaded)`, which returns what to call in the module's place. It may set:
+
+- `INFERENCE_ONLY`: training cases are skipped.
+- `USES_DYNAMO`: graphs and compile phases are recorded, and zero graphs is a failure.
+- `MAY_MISCAPTURE`: its output is checked against eager's before it is timed.
+"""
+
+import difflib
+import importlib
+import pkgutil
+import sys
+from collections.abc import Callable
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ...errors import CaseFailure, Skip, need_torchscript
+from ...model.loaded_model import LoadedModel
+from ...protocol import Spec
+
+_OWN = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+
+
+def known_names() -> list[str]:
+    return sorted({*_OWN, *torch.compiler.list_backends(exclude_tags=())})
+
+
+def _backend(spec: Spec) -> ModuleType:
+    return importlib.import_module(
+        f".{spec.backend if spec.backend in _OWN else '_dynamo'}", __name__
+    )
+
+
+def check_supported(spec: Spec) -> None:
+    if spec.backend not in _OWN and spec.backend not in known_names():
+        nearest = difflib.get_close_matches(spec.backend, known_names(), n=1)
+        hint = f"; did you mean '{nearest[0]}'?" if nearest else ""
+        raise CaseFailure(f"no backend is called '{spec.backend}'{hint}")
+    if spec.training and getattr(_backend(spec), "INFERENCE_ONLY", False):
+        raise Skip(f"the backend {spec.backend} runs inference only")
+    if spec.backend == "jit":
+        need_torchscript("the backend jit")
+    if spec.training and spec.freezing:
+        raise Skip("freezing makes the weights constants, so it runs inference only")
+    if spec.training and spec.quantization:
+        raise Skip("quantised weights have no gradient, so they run inference only")
+    if spec.unbacked and spec.backend != "eager" and not uses_dynamo(spec):
+        raise Skip(f"only dynamo has unbacked sizes, and {spec.backend} does not use it")
+
+
+def ignore_the_models_own_compiling() -> None:
+    """Else its eager side would not be eager, and its backend would beat the row's.
+
+    A stance of `force_eager` would not do: torch.cond and its like compile in order to run at all.
+    """
+    torch.compile = _for_torch_and_us(torch.compile, takes_model=True)
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.optimize = _for_torch_and_us(dynamo.optimize, takes_model=False)  # type: ignore[attr-defined]
+
+
+def _for_torch_and_us(real: Any, takes_model: bool) -> Any:
+    @wraps(real)
+    def compile_if_allowed(*args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            # Module.compile() is torch's, but acts for the model.
+            if (
+                f"{caller}.".startswith(("torch.", __name__))
+                and caller != "torch.nn.modules.module"
+            ):
+                return real(*args, **kwargs)
+        model = (args[0] if args else kwargs.get("model")) if takes_model else None
+        return (lambda function: function) if model is None else model
+
+    return compile_if_allowed
+
+
+def prepare(loaded: LoadedModel) -> Callable[..., Any]:
+    forward: Callable[..., Any] = _backend(loaded.spec).prepare(loaded)
+    return forward
+
+
+def may_miscapture(spec: Spec) -> bool:
+    return getattr(_backend(spec), "MAY_MISCAPTURE", False)
+
+
+def uses_dynamo(spec: Spec) -> bool:
+    return getattr(_backend(spec), "USES_DYNAMO", False)

@@ -1,0 +1,117 @@
+"""Watches one eager pass, to see what really runs: a model's code can belie any setting."""
+
+import re
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from types import MethodType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..protocol import Arithmetic, Spec
+from ..state.tensors import named_tensors, tensors_in
+
+# The operators that do most of a model's arithmetic.
+_HEAVY = re.compile(r"mm\b|convolution|attention|rnn|transformer")
+LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+class EagerMode(TorchDispatchMode):
+    """Sees each operator of an eager pass."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Torch would import dynamo for that, which takes seconds."""
+        return False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """`torch.cond` and its like compile their branches, and fail if a mode prevents that."""
+        return True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        if "torch._dynamo" in sys.modules:
+            untraced = torch.compiler.disable(type(self).__torch_dispatch__)
+            vars(self)["__torch_dispatch__"] = MethodType(untraced, self)
+
+
+class Observer(EagerMode):
+    def __init__(self) -> None:
+        super().__init__()
+        # Values computed, by dtype.
+        self.dtypes: Counter[torch.dtype] = Counter()
+        self._heavy_dtypes: Counter[torch.dtype] = Counter()
+        self._threads: Counter[int] = Counter()
+        self._channels_last: set[bool] = set()
+        self._seen: set[int] = set()
+        self._read: list[weakref.ref[torch.UntypedStorage]] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._read += map(weakref.ref, self._new_storages(tensors_in(args)))
+        output = func(*args, **(kwargs or {}))
+        made, name = tensors_in(output), getattr(func, "__name__", "")
+        self._new_storages(made)
+        self._threads[torch.get_num_threads()] += 1
+        sizes = {one.dtype: one.numel() for one in made[:1] if one.is_floating_point()}
+        self.dtypes.update(sizes)
+        if _HEAVY.search(name):
+            self._heavy_dtypes.update(sizes)
+        if name.startswith("convolution") and (layout := LAYOUTS.get(made[0].dim())):
+            self._channels_last.add(made[0].is_contiguous(memory_format=layout))
+        return output
+
+    @property
+    def threads(self) -> int:
+        return max(self._threads, key=self._threads.__getitem__, default=torch.get_num_threads())
+
+    def held_storages(self) -> list[torch.UntypedStorage]:
+        """What it read but did not make, wherever the model keeps that."""
+        return [storage for reference in self._read if (storage := reference()) is not None]
+
+    def arithmetic(self, spec: Spec) -> Arithmetic | None:
+        """The quickest that its products had. By default only a card's convolutions have TF32."""
+        for name in ("bfloat16", "float16"):
+            if getattr(torch, name) in self._heavy_dtypes:
+                return name
+        if {*self._heavy_dtypes} != {torch.float32}:
+            return None
+        tf32 = bool(self._channels_last) if spec.allows_tf32 is None else spec.allows_tf32
+        return "tf32" if tf32 and spec.device == "cuda" else "float32"
+
+    def doubts(self, spec: Spec) -> Iterator[str]:
+        if spec.amp_dtype and getattr(torch, spec.amp_dtype) not in self.dtypes:
+            yield "amp was not active: no operator ran in its dtype"
+        # An operator's case states its own dtype and layout.
+        if spec.workload == "operator":
+            return
+        dtypes = self._heavy_dtypes or self.dtypes
+        if dtypes and not spec.amp_dtype:
+            most = str(dtypes.most_common(1)[0][0]).removeprefix("torch.")
+            if most != spec.precision:
+                yield f"the precision is not {spec.precision}: the model computed mostly in {most}"
+        if spec.channels_last and self._channels_last == {False}:
+            yield "the layout is not channels_last: no convolution ran in it"
+
+    def _new_storages(self, tensors: list[torch.Tensor]) -> list[torch.UntypedStorage]:
+        plain = (one for one in tensors if type(one) in (torch.Tensor, torch.nn.Parameter))
+        storages = (one.untyped_storage() for one in plain if one.layout == torch.strided)
+        new = {one.data_ptr(): one for one in storages if one.data_ptr() not in self._seen}
+        self._seen.update(new)
+        return list(new.values())
+
+
+def not_finite(output: Any) -> str | None:
+    """Where the output is. A mask holds minus infinity on purpose, though not throughout."""
+    for name, tensor in named_tensors(output, "output"):
+        if tensor.is_floating_point() or tensor.is_complex():
+            values = tensor.detach().to_dense()
+            values = values.abs() if values.is_complex() else values
+            if values.numel() and not values.max().isfinite():
+                return f"the output is not finite: {name} holds {values.max().item()}"
+    return None

@@ -1,0 +1,1 @@
+"""Finds and loads a model's code and inputs."""

@@ -1,0 +1,1 @@
+"""Walks, saves and restores the tensors that a model takes, holds and returns."""

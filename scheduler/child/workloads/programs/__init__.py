@@ -1,0 +1,63 @@
+"""Work that is more than one call of the module: a model's own training step, or a generation.
+
+A *program* is plain Python around some *regions*. Only the regions are compiled, each on its own.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from ...compiler import backends, compile_counters
+from ...errors import Skip
+from ...model.loaded_model import LoadedModel
+from ...model.model_code import ModelCode
+from ...protocol import Spec
+from . import generation, training_step
+
+_numbers = count(1)
+
+
+def build(code: ModelCode, spec: Spec) -> LoadedModel:
+    """With a program, if the case calls for one."""
+    code.check_params(spec)
+    if spec.generate:
+        _check_backend(spec, "generation")
+        return generation.build(code, spec)
+    if spec.training and code.step:
+        _check_backend(spec, "a model's own step")
+        return training_step.build(code, spec)
+    if spec.compile_step:
+        _check_backend(spec, "--compile-step", inputs_go_in_whole=True)
+        if spec.upstream:
+            raise Skip("--upstream-method decides itself how much of a step is compiled")
+    return LoadedModel.build(code, spec)
+
+
+def under_backend(loaded: LoadedModel) -> Callable[..., Any]:
+    """What to call in place of `loaded.eager`."""
+    if loaded.program is None:
+        return backends.prepare(loaded)
+    if loaded.spec.backend == "eager":
+        return loaded.eager
+    return loaded.program(loaded, lambda region: compiled(loaded, region))
+
+
+def compiled(loaded: LoadedModel, region: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return region(*args, **kwargs)
+
+    # Dynamo goes by code. Two regions that shared it, as Sequentials do, would count as one that
+    # recompiles, and be given dynamic shapes.
+    call.__code__ = call.__code__.replace(co_name=f"region_{next(_numbers)}")
+    own: Any = call
+    return compile_counters.as_one_region(backends.prepare(replace(loaded, module=own)))
+
+
+def _check_backend(spec: Spec, what: str, inputs_go_in_whole: bool = False) -> None:
+    if spec.workload != "step":
+        raise Skip(f"{what} is not for an operator")
+    if not (spec.backend == "eager" or backends.uses_dynamo(spec)):
+        raise Skip(f"{what} needs eager or a backend of dynamo: {spec.backend} captures one call")
+    if spec.dynamic == "batch" and not inputs_go_in_whole:
+        raise Skip(f"the batch cannot be followed through {what}: use --dynamic-shapes")

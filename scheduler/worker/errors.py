@@ -1,0 +1,39 @@
+"""The ways in which a case can end before its scenario does."""
+
+import signal
+from typing import Any
+
+from benchfleet.schemas.status import Status
+
+
+class CaseEnded(Exception):
+    """The model's own doing."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.status, str(self))
+
+
+class CaseRaised(CaseEnded):
+    """A command raised an exception. Its process is alive, and takes further commands."""
+
+
+class InfrastructureFault(Exception):
+    """No fault of the model's, so worth another attempt."""
+
+    # On several devices, the one whose worker it befell.
+    rank = 0
+
+
+class Crowded(InfrastructureFault):
+    """Another process has the card, or the memory, that the case needs."""
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {member.value: member.name for member in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')} ({signal.strsignal(-code)})"

@@ -1,0 +1,1 @@
+"""Several cases under way on one device, each of them timed alone."""

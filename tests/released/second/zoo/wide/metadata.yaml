@@ -1,0 +1,1 @@
+params: {width: 8}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from benchfleet.schemas.device import NamedDevice
+from benchfleet.schemas.doubts import Doubt, DoubtCode
 from benchfleet.schemas.metadata import Metadata
 from benchfleet.schemas.setting import Setting
 
@@ -18,7 +19,7 @@ class Adjusted:
     spec: dict[str, Any]
     tolerance: float | None
     # Where the row's labels are no longer the whole truth.
-    doubts: list[str]
+    doubts: list[Doubt]
 
 
 def adjust(metadata: Metadata, asked: Setting, device: NamedDevice) -> Adjusted:
@@ -33,7 +34,7 @@ def adjust(metadata: Metadata, asked: Setting, device: NamedDevice) -> Adjusted:
     return Adjusted(
         spec,
         needed.get("tolerance") or metadata.tolerance_for(setting.precision),
-        [f"the model's rules run it {how}" for how in _differences(asked, setting, device)],
+        _doubts(asked, setting, device),
     )
 
 
@@ -48,14 +49,26 @@ def _in_effect(asked: Setting, needed: dict[str, Any]) -> Setting:
     return replace(asked, inductor_config=",".join(options) or None, **changes)
 
 
-def _differences(asked: Setting, setting: Setting, device: NamedDevice) -> list[str]:
+def _doubts(asked: Setting, setting: Setting, device: NamedDevice) -> list[Doubt]:
     dtypes = setting.amp_dtype_on(device.type), asked.amp_dtype_on(device.type)
-    has_cudagraphs = (device.type, asked.backend) == ("cuda", "inductor")
-    differences = {
-        f"in {setting.precision}, not {asked.precision}": setting.precision != asked.precision,
-        f"with amp in {dtypes[0]}, not {dtypes[1]}": all(dtypes) and dtypes[0] != dtypes[1],
-        "without cudagraphs": has_cudagraphs and asked.cudagraphs and not setting.cudagraphs,
-        "with static shapes": asked.dynamic != setting.dynamic,
-        "in train(), not eval()": asked.eval_mode and not setting.eval_mode,
-    }
-    return [how for how, differs in differences.items() if differs]
+    has_cudagraphs = (device.type, asked.backend) == ("cuda", "inductor") and asked.cudagraphs
+    differences: list[tuple[DoubtCode, object, str]] = [
+        (
+            "rule_precision",
+            setting.precision != asked.precision,
+            f"in {setting.precision}, not {asked.precision}",
+        ),
+        (
+            "rule_amp_dtype",
+            all(dtypes) and dtypes[0] != dtypes[1],
+            f"with amp in {dtypes[0]}, not {dtypes[1]}",
+        ),
+        ("rule_cudagraphs", has_cudagraphs and not setting.cudagraphs, "without cudagraphs"),
+        ("rule_shapes", asked.dynamic != setting.dynamic, "with static shapes"),
+        ("rule_train_mode", asked.eval_mode and not setting.eval_mode, "in train(), not eval()"),
+    ]
+    return [
+        Doubt(code, f"the model's rules run it {how}")
+        for code, differs, how in differences
+        if differs
+    ]

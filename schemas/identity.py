@@ -3,12 +3,11 @@
 A row here is anything with columns as attributes. One that is absent or None is not known.
 """
 
-from collections.abc import Collection, Iterator
-from functools import cache
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from benchfleet.schemas.device import names_card
-from benchfleet.schemas.variants import plain_variant, same_variant, variant_labels
+from benchfleet.schemas.variants import switches_of, variant_text, without
 
 # Rows of one model that agree in these are the same case.
 SETTING_COLUMNS = ("kind", "mode", "backend", "precision", "variant")
@@ -35,7 +34,7 @@ CONDITIONS = _OWN_CONDITIONS | SHARED_CONDITIONS
 # Of those, what the model was given to work on.
 INPUT_COLUMNS = ("batch_size", "input_checksum", "dataset")
 # All that `mismatches` reads.
-IDENTITY_COLUMNS = (*SETTING_COLUMNS, *CONDITIONS, "zoo_source", "model_text")
+IDENTITY_COLUMNS = (*SETTING_COLUMNS, *CONDITIONS, "switches", "zoo_source", "model_text")
 LABEL_COLUMNS = ("kind", "mode", "backend", "precision", "device", "scale", "variant")
 # All that upstream's file names say of a CPU. A CPU's own name does not say which it is.
 _KINDS_OF_CPU = ("x86", "zen", "aarch64")
@@ -54,11 +53,13 @@ class Mismatch(NamedTuple):
 
 def mismatches(old: object, new: object, ignoring: Collection[str] = ()) -> list[Mismatch]:
     """The columns that both rows know, and in which they differ."""
-    return [
-        Mismatch(column, one, other)
-        for column, one, other in _side_by_side(old, new)
-        if column not in ignoring and None not in (one, other) and not _same(column, one, other)
-    ]
+    found = []
+    for column in (*SETTING_COLUMNS, *CONDITIONS):
+        compared = _finest_hash(old, new) if column == "model_source" else column
+        one, other = _value(old, compared), _value(new, compared)
+        if column not in ignoring and None not in (one, other) and not _same(compared, old, new):
+            found.append(Mismatch(column, one, other))
+    return found
 
 
 def is_comparison(row: object) -> bool:
@@ -68,55 +69,35 @@ def is_comparison(row: object) -> bool:
 
 def setting_label(row: object) -> str:
     """A row's setting in a few words. Defaults and unknowns go unsaid."""
-    return _label(*[getattr(row, column, None) for column in LABEL_COLUMNS])
-
-
-@cache
-def _label(*values: Any) -> str:
-    pairs = zip(LABEL_COLUMNS, values, strict=True)
-    words = (plain_variant(value) if column == "variant" else value for column, value in pairs)
+    words = (_value(row, column) for column in LABEL_COLUMNS)
     return " ".join(word for word in words if word and word not in ("default", "full"))
 
 
-def _side_by_side(old: object, new: object) -> Iterator[tuple[str, Any, Any]]:
-    for column in (*SETTING_COLUMNS, *CONDITIONS):
-        if column == "model_source" and not all(_value(row, "model_text") for row in (old, new)):
-            # A row that has no `model_text` has that hash in `model_source`.
-            yield column, _text_hash(old), _text_hash(new)
-        elif column == "model_source" and not all(_value(row, "zoo_source") for row in (old, new)):
-            # Likewise for `zoo_source`.
-            yield column, _zoo_hash(old), _zoo_hash(new)
-        elif column == "variant" and all(_value(row, "amp_dtype") for row in (old, new)):
-            # That column says it, even of a file whose name does not say what is usual.
-            yield column, _without_amp(old), _without_amp(new)
-        else:
-            yield column, _value(old, column), _value(new, column)
-
-
-def _without_amp(row: object) -> str | None:
-    if (variant := _value(row, "variant")) is None:
-        return None
-    return ",".join(x for x in variant_labels(variant) if not x.startswith("amp=")) or "default"
-
-
-def _zoo_hash(row: object) -> Any:
-    return _value(row, "zoo_source") or _value(row, "model_source")
-
-
-def _text_hash(row: object) -> Any:
-    return _value(row, "model_text") or _value(row, "model_source")
+def _finest_hash(old: object, new: object) -> str:
+    """Of the hashes of a model's code, the one that covers the most and that both rows have."""
+    if not all(_value(row, "zoo_source") for row in (old, new)):
+        return "model_text"
+    # Installed in site-packages, a package is in neither hash, and may still be the same one.
+    has_more = (_value(row, "model_source") != _value(row, "zoo_source") for row in (old, new))
+    return "model_source" if all(has_more) else "zoo_source"
 
 
 def _value(row: object, column: str) -> Any:
     value = getattr(row, column, None)
-    if column in _IF_OUR_OWN and value is None and _text_hash(row):
+    if column in _IF_OUR_OWN and value is None and getattr(row, "model_text", None):
         return _IF_OUR_OWN[column]
-    return plain_variant(value) if column == "variant" else value
+    if column == "variant" and (switches := switches_of(row)) is not None:
+        return variant_text(switches)
+    return value
 
 
-def _same(column: str, one: Any, other: Any) -> bool:
-    if column == "variant":
-        return same_variant(one, other)
+def _same(column: str, old: object, new: object) -> bool:
+    if (one := _value(old, column)) == (other := _value(new, column)) and column != "variant":
+        return True
+    if column == "variant" and None not in (both := (switches_of(old), switches_of(new))):
+        # That column says it too, even of a file whose name does not say what is usual.
+        said = ["amp"] * all(_value(row, "amp_dtype") for row in (old, new))
+        return without(both[0], *said) == without(both[1], *said)
     if column == "device_name":
         # A file's name gives a card in one word. Full names that share words are other cards.
         short, full = sorted((one, other), key=len)

@@ -12,18 +12,20 @@ from pydantic import ConfigDict, Field, model_validator
 
 from benchfleet.schemas.base import Schema
 from benchfleet.schemas.batch_size import BatchSizeSource
+from benchfleet.schemas.doubts import Doubt, doubts_of
 from benchfleet.schemas.masking import mask_within
 from benchfleet.schemas.plan import FORMAT_VERSION
 from benchfleet.schemas.setting import Kind, Mode
 from benchfleet.schemas.status import Status, Verdict
-from benchfleet.schemas.variants import masked_variant
+from benchfleet.schemas.text import headline_of
+from benchfleet.schemas.variants import switches_of, variant_text
 
 Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
-_JSON_TEXT = ("params", "causes", "batch_size_trials")
+_JSON_TEXT = ("switches", "params", "causes", "batch_size_trials")
 # The columns that may repeat what a user or a model said, and so a secret.
 FREE_TEXT = (
-    *("variant", "reason", "verdict_reason", "suspect", "speed_variables"),
+    *("reason", "failure_subject", "verdict_reason", "suspect", "speed_variables"),
     *("graph_break_reasons", "recompile_reasons", *_JSON_TEXT),
 )
 
@@ -44,6 +46,7 @@ class Row(Schema):
     precision: str | None = None
     amp_dtype: str | None = None
     variant: str | None = None
+    switches: str | None = None
     scale: str | None = None
     batch_size: Whole | None = None
     batch_size_source: BatchSizeSource | None = None
@@ -62,8 +65,12 @@ class Row(Schema):
     # Outcome
     status: Status
     reason: str | None = None
+    failure: str | None = None
+    failure_subject: str | None = None
+    failure_numbers: dict[str, float] | None = None
     phase: str | None = None
     suspect: list[str] | None = None
+    doubts: list[str] | None = None
     flaky: str | None = None
     attempt: int = 1
     wall_s: float | None = None
@@ -120,6 +127,7 @@ class Row(Schema):
     calls_captured: Whole | None = None
     unique_graphs: Whole | None = None
     graph_breaks: Whole | None = None
+    rough_graph_breaks: bool | None = None
     graph_break_reasons: list[str] | None = None
     recompiles: Whole | None = None
     cudagraph_skips: Whole | None = None
@@ -128,6 +136,7 @@ class Row(Schema):
     # Causes
     code_hash: str | None = None
     environment_id: str | None = None
+    spec_id: str | None = None
     evidence_id: str | None = None
     recompile_reasons: list[str] | None = None
     fallback_operators: list[str] | None = None
@@ -253,6 +262,14 @@ class Row(Schema):
 
     format_version: int = FORMAT_VERSION
 
+    @property
+    def headline(self) -> str:
+        return headline_of(self.reason)
+
+    def add_doubts(self, *new: Doubt) -> None:
+        if every := [*dict.fromkeys([*doubts_of(self), *new])]:
+            self.suspect, self.doubts = [one.text for one in every], [one.code for one in every]
+
     @model_validator(mode="after")
     def _only_ok_needs_no_reason(self) -> Self:
         if self.status != "ok" and not self.reason:
@@ -267,11 +284,14 @@ def masked_value(column: str, value: Any) -> Any:
         with suppress(ValueError):
             data = json.loads(value)
             return value if (shown := mask_within(data)) == data else json.dumps(shown)
-    return masked_variant(value) if column == "variant" else mask_within(value)
+    return mask_within(value)
 
 
 def mask_row(row: Row) -> Row:
+    stored = row.switches
     for column in FREE_TEXT:
         if (value := getattr(row, column)) and (shown := masked_value(column, value)) != value:
             setattr(row, column, shown)
+    if row.switches != stored:
+        row.variant = variant_text(switches_of(row) or {})
     return row

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, Literal
 
+from .variants import variant_columns, variant_text
+
 Mode = Literal["inference", "training"]
 Kind = Literal["performance", "accuracy"]
 DeviceType = Literal["cpu", "cuda", "xpu", "mps"]
@@ -123,7 +125,7 @@ class Setting:
     inductor_config: str | None = declare(
         None, Flag("-c --inductor-config", "Set one of inductor's options; repeatable.",
                    metavar="K=V"),
-        label="{}", several="join")
+        several="join")
     quantization: Quantization | None = declare(
         None, Flag("--quantization", "By torchao: int8dynamic, int8weightonly, int4weightonly or "
                    "noquant.", metavar="HOW"),
@@ -225,7 +227,10 @@ class Setting:
         return dict(sorted({name.strip(): value.strip() for name, _, value in pairs}.items()))
 
     def variant(self, device: DeviceType) -> str:
-        """The switches that differ from a plain run on `device`, as one label."""
+        return variant_text(self.switches(device))
+
+    def switches(self, device: DeviceType) -> dict[str, str | None]:
+        """Those that differ from a plain run on `device`, with its variables and parameters."""
         in_effect = stated(replace(
             self,
             cudagraphs=self.cudagraphs or device != "cuda",
@@ -234,15 +239,16 @@ class Setting:
             env={},
             params={},
         ))
-        labels = [
-            _label(one, in_effect[one.name])
-            for one in fields(self)
-            if one.name in in_effect
-            if declaration_of(one).label or not declaration_of(one).column
-        ]
-        labels += [f"{name}={value}" for name, value in sorted(self.env.items())]
-        labels += [param_label(name, value) for name, value in sorted(self.params.items())]
-        return ",".join(labels) or "default"
+        switches: dict[str, str | None] = {}
+        for one in fields(self):
+            declared = declaration_of(one)
+            if one.name == "inductor_config":
+                switches |= self.inductor_options
+            elif one.name in in_effect and (declared.label or not declared.column):
+                name, equals, value = _label(one, in_effect[one.name]).partition("=")
+                switches[name] = value if equals else None
+        params = {param_switch(name): str(value) for name, value in sorted(self.params.items())}
+        return switches | dict(sorted(self.env.items())) | params
 
     def amp_dtype_on(self, device: DeviceType) -> AmpDtype | None:
         return (self.amp_dtype or _default_amp_dtype(device)) if self.precision == "amp" else None
@@ -254,7 +260,7 @@ class Setting:
         return {name: getattr(self, name) for name in own if name != "batch_size"} | {
             "device": device,
             "amp_dtype": self.amp_dtype_on(device) if device else self.amp_dtype,
-            "variant": self.variant(device or "cuda"),
+            **variant_columns(self.switches(device or "cuda")),
             "params": json.dumps(self.params, sort_keys=True) if self.params else None,
         }
 
@@ -324,10 +330,10 @@ def _label(declared: Field[Any], value: object) -> str:
     return f"{declared.name}={value}"
 
 
-def param_label(name: str, value: object) -> str:
-    """Its word in `variant`, which no switch's word or variable may be mistaken for."""
+def param_switch(name: str) -> str:
+    """A parameter's name in a variant, which no switch or variable may be mistaken for."""
     is_taken = name.isupper() or name in (*Setting.__annotations__, "amp", "prompt", "new")
-    return f"{'params.' * is_taken}{name}={value}"
+    return f"{'params.' * is_taken}{name}"
 
 
 def _default_amp_dtype(device: DeviceType) -> AmpDtype:

@@ -24,6 +24,11 @@ def _escape(found: re.Match[str]) -> str:
     return f"\\x{code - 0xDC00:x}" if 0xDC80 <= code <= 0xDCFF else ascii(found[0])[1:-1]
 
 
+def headline_of(message: object) -> str:
+    """A reason's first line says what happened, and the others hold the end of the log."""
+    return str(message or "").partition("\n")[0]
+
+
 def without_colours(text: str) -> str:
     return _COLOURS.sub("", text) if "\x1b" in text else text
 

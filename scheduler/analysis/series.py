@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchfleet.scheduler.analysis.columns import column_values
-from benchfleet.scheduler.analysis.metrics import STARTS, passing_doubts_on
 from benchfleet.scheduler.formats.file_names import FileSeries
 from benchfleet.scheduler.formats.importing import series_of
 from benchfleet.scheduler.store.run import UNDATED, RunFolder, readable
 from benchfleet.schemas import identity
+from benchfleet.schemas.doubts import STARTS, Doubt, sentences
 from benchfleet.schemas.identity import mismatches, setting_label
-from benchfleet.schemas.variants import plain_variant
+from benchfleet.schemas.variants import switches_of, variant_columns
 
 
 class Provenance(NamedTuple):
@@ -34,7 +34,7 @@ class Provenance(NamedTuple):
 _KEY_COLUMNS = [c for c in identity.IDENTITY_COLUMNS if c not in ("kind", *Provenance._fields)]
 _LINE_COLUMNS = ("model", *_KEY_COLUMNS)
 _LineKey = namedtuple("_LineKey", _LINE_COLUMNS)  # type: ignore[misc]
-_SHARED = (*identity.SETTING_COLUMNS, *identity.SHARED_CONDITIONS)
+_SHARED = (*identity.SETTING_COLUMNS, "switches", *identity.SHARED_CONDITIONS)
 _NO_SUITE = "unnamed"
 _FIT_ROUNDS = 20
 
@@ -111,28 +111,25 @@ def _read_points(
 ) -> dict[Any, list[Point]]:
     lines: dict[Any, list[Point]] = defaultdict(list)
     provenances: dict[Any, Provenance] = {}
-    about = (columns[0], "status", "verdict", "suite", "suspect")
-    read = [*about, *Provenance._fields, *_LINE_COLUMNS, *columns[1:], "lanes"]
+    about = (columns[0], "status", "verdict", "suite", "suspect", "doubts", "lanes")
+    read = [*about, *Provenance._fields, *_LINE_COLUMNS, *columns[1:]]
     places = {run: index for index, run in enumerate(runs)}
     for run, (table, series) in readable(runs, lambda run: (run.table(read), series_of(run))):
         values = {name: column_values(table[name]) for name in table.column_names}
         for relative in columns[1:]:
             pairs = zip(values[columns[0]], values[relative], strict=True)
             values[columns[0]] = [own or other for own, other in pairs]
-        variants = {one: plain_variant(one) or "default" for one in set(values["variant"])}
-        values["variant"] = [variants[variant] for variant in values["variant"]]
-        if columns[0] in STARTS:
-            # A lane compiles on its share of the cores.
-            values["variant"] = [
-                plain_variant(f"{variant},lanes={lanes}") if (lanes or 1) > 1 else variant
-                for variant, lanes in zip(values["variant"], values["lanes"], strict=True)
-            ]
+        values["switches"] = [switches or "{}" for switches in values["switches"]]
+        values["variant"] = [None] * len(table)
+        # A lane compiles on its share of the cores, which slows only a start.
+        lanes = values["lanes"] if columns[0] in STARTS else values["variant"]
+        values["lanes"] = [count if (count or 1) > 1 else None for count in lanes]
         values["scale"] = [scale or "full" for scale in values["scale"]]
         # A suite that was given as a file is known by the file's name.
         suites = {name: PurePath(name or _NO_SUITE).stem for name in set(values["suite"])}
         groups = (about, Provenance._fields, _LINE_COLUMNS)
         rows = zip(*(zip(*(values[name] for name in g), strict=True) for g in groups), strict=True)
-        for (value, status, verdict, name, suspect), origin, key in rows:
+        for (value, status, verdict, name, suspect, codes, count), origin, key in rows:
             wanted = (not models or key[0] in models) and suite in (None, suites[name])
             if wanted and verdict:
                 # It holds a candidate's figures, and is no run of the plain case.
@@ -140,30 +137,34 @@ def _read_points(
             elif wanted and value and status == "ok":
                 if origin not in provenances:
                     provenances[origin] = Provenance(*origin)
-                note = "; ".join(passing_doubts_on(columns[0], suspect)) if suspect else ""
-                doubts = "; ".join(suspect or ())
+                every = [*map(Doubt, codes or (), suspect or ())]
+                passing = [
+                    d for d in every if columns[0] in d.reach.figures and not d.reach.lasting
+                ]
+                note, doubts = sentences(passing), sentences(every)
                 point = Point(
                     places[run], value, provenances[origin], suites[name], 1, note, doubts
                 )
-                lines[key, series].append(point)
-    return _by_series({(_LineKey._make(key), one): points for (key, one), points in lines.items()})
+                lines[key, count, series].append(point)
+    return _with_variants(
+        {(_LineKey._make(key), *more): points for (key, *more), points in lines.items()}
+    )
 
 
-def _by_series(lines: dict[Any, list[Point]]) -> dict[Any, list[Point]]:
-    """Where a model was imported from several series of files, its variant says from which."""
+def _with_variants(lines: dict[Any, list[Point]]) -> dict[Any, list[Point]]:
+    """A line's variant also names its lanes, and its series of files if the model has several."""
     of_model: dict[str, set[FileSeries]] = defaultdict(set)
-    for key, series in lines:
+    for key, _, series in lines:
         of_model[key.model] |= {series} - {None}
     parted: dict[Any, list[Point]] = defaultdict(list)
-    for (key, series), points in lines.items():
+    for (key, lanes, series), points in lines.items():
+        switches = dict(switches_of(key) or {}) | ({"lanes": str(lanes)} if lanes else {})
         if series:
             shared = frozenset.intersection(*(one.words for one in of_model[key.model]))
-            label = "file=" + "_".join(sorted(series.words - shared))
-            variant = f"{key.variant},{label}" if series.words - shared else key.variant
-            key = key._replace(
-                variant=plain_variant(variant), amp_dtype=key.amp_dtype or series.amp_dtype
-            )
-        parted[key] += points
+            if own := sorted(series.words - shared):
+                switches["file"] = "_".join(own)
+            key = key._replace(amp_dtype=key.amp_dtype or series.amp_dtype)
+        parted[key._replace(**variant_columns(switches))] += points
     return {key: sorted(points, key=lambda point: point.run) for key, points in parted.items()}
 
 
@@ -206,7 +207,11 @@ def _told_apart(labels: dict[Any, str]) -> dict[Any, str]:
     for key, label in labels.items():
         alike[key.model, label].append(key)
     for (_, label), keys in alike.items():
-        columns = [c for c in _KEY_COLUMNS if len({getattr(key, c) for key in keys}) > 1]
+        columns = [
+            c
+            for c in _KEY_COLUMNS
+            if c != "switches" and len({getattr(key, c) for key in keys}) > 1
+        ]
         for key in keys:
             labels[key] = _words(label, **{column: getattr(key, column) for column in columns})
     return labels

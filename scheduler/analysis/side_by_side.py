@@ -11,13 +11,14 @@ from benchfleet.scheduler.analysis.tables import Column, marked
 from benchfleet.scheduler.store.run import PLAN, RunFolder
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.identity import mismatches, setting_label
+from benchfleet.schemas.masking import mask_within
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.text import as_text
-from benchfleet.schemas.variants import masked_variant, variant_labels
+from benchfleet.schemas.variants import labels_of, switches_of, variant_columns
 
 _RUNS_LOOKED_BACK = 3
 # What the variants of one case differ in, and what follows from that.
-_VARYING = ("backend", "precision", "variant")
+_VARYING = ("backend", "precision", "variant", "switches")
 _FOLLOWING = ("amp_dtype", "input_checksum")
 
 _Figure = Callable[[Row], float | None]
@@ -49,8 +50,8 @@ def releases(run: RunFolder, rows: list[Row], earlier: list[RunFolder]) -> list[
         for case in source.plan.cases:
             if row := row_of.get(case.case_id):
                 setting = replace(case.setting, python=None)
-                variant = setting.variant("cuda" if row.device == "cuda" else "cpu")
-                row = row.model_copy(update={"variant": masked_variant(variant)})
+                switches = setting.switches("cuda" if row.device == "cuda" else "cpu")
+                row = row.model_copy(update=variant_columns(mask_within(switches)))
                 python = case.setting.python or source.plan.method.python
                 _group_for(row, by_model[case.model])[python] = row
     groups = (alike for groups in by_model.values() for alike in groups if len(alike) > 1)
@@ -167,7 +168,7 @@ def _release_records(alike: dict[str | None, Row]) -> Iterator[Record]:
 
 
 def _words(row: Row) -> tuple[str, ...]:
-    return tuple(filter(None, [row.backend, row.precision, *variant_labels(row.variant or "")]))
+    return tuple(filter(None, [row.backend, row.precision, *labels_of(switches_of(row) or {})]))
 
 
 def _telling_words(alike: list[Row]) -> set[str]:

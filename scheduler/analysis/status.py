@@ -33,7 +33,7 @@ class CaseState:
             "node": place.node,
             "phase": place.phase,
             "elapsed_s": elapsed_s if is_running else row.wall_s,
-            "reason": row.reason and row.reason.partition("\n")[0],
+            "reason": row.headline or None,
         }
 
 

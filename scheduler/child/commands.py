@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment
 from ...schemas.setting import DeviceType, Mode
 from . import attribution, debugger, devices, environment, protocol
@@ -107,7 +108,7 @@ class CaseCommands(protocol.Commands):
         elif spec.kind != "accuracy":
             self._workload = workload_for(self._loaded)
         if spec.tf32 and (why_not := self._device.why_no_tf32()):
-            doubts.append(f"TF32 was not in effect: {why_not}")
+            doubts.append(Doubt("idle_tf32", f"TF32 was not in effect: {why_not}"))
         in_doubt = self._loaded.batch_size_in_doubt
         return protocol.Loaded(load_s, loaded.input_checksum, None, doubts, in_doubt)
 

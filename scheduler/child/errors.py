@@ -4,7 +4,7 @@ import sys
 import traceback
 from unittest import SkipTest
 
-from .protocol import Failure
+from ...schemas.failure import Failure, FailureCode
 
 _OUT_OF_MEMORY = (
     "out of memory",
@@ -24,6 +24,10 @@ _CARD_IS_BUSY = ("busy or unavailable", "CUDA_ERROR_DEVICE_UNAVAILABLE")
 
 class CaseFailure(Exception):
     """One that we found ourselves, and that needs no traceback."""
+
+    def __init__(self, message: str, code: FailureCode | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Skip(CaseFailure):
@@ -59,15 +63,17 @@ def failure_for(error: Exception) -> Failure:
     if isinstance(error, SkipTest):
         return Failure("skipped", str(error))
     if isinstance(error, CaseFailure):
-        return Failure("skipped" if isinstance(error, Skip) else "failed", str(error))
+        return Failure("skipped" if isinstance(error, Skip) else "failed", str(error), error.code)
     traceback.print_exception(error)
     if _asks_for_torchscript(error) and (why_not := _without_torchscript("the model")):
         return Failure("skipped", why_not)
     causes, message = _causes(error), describe_error(error)
+    subject = type(error).__name__
     if any(map(_ran_out_of_memory, causes)):
-        return Failure("oom", message)
-    busy = any(_says(cause, _CARD_IS_BUSY) for cause in causes)
-    return Failure("busy" if busy else "failed", message)
+        return Failure("oom", message, subject=subject)
+    if any(_says(cause, _CARD_IS_BUSY) for cause in causes):
+        return Failure("crashed", message, "crowded", subject)
+    return Failure("failed", message, "exception", subject)
 
 
 def describe_error(error: BaseException) -> str:

@@ -17,7 +17,9 @@ from dataclasses import is_dataclass
 from functools import partial
 from typing import NoReturn, get_type_hints
 
+from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment
+from ...schemas.failure import Failure
 from . import warming
 from .compiler import autotuning
 from .errors import failure_for
@@ -34,7 +36,7 @@ _CACHE_VARIABLES = (
     "SYCL_CACHE_DIR",
     "NEO_CACHE_DIR",
 )
-_REPLY_MODULES = (Exit.__module__, Environment.__module__)
+_REPLY_MODULES = {one.__module__ for one in (Exit, Environment, Doubt, Failure)}
 
 
 def serve(control_fd: int) -> None:

@@ -2,14 +2,18 @@
 
 A message is a line of JSON, on a socket that no model prints to. The types are the standard
 library's, since a case's interpreter need have nothing but torch. A reply's field that is named
-like a column goes into that column. Before its reply, a command may send `{"alone": true}` and
-later `{"alone": false}`, to have its device alone in between; each is answered by `null`.
+like a column goes into that column, and a `Failure` may come in a reply's place. Before its
+reply, a command may send `{"alone": true}` and later `{"alone": false}`, to have its device alone
+in between; each is answered by `null`.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol, Self
 
+from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment, GeneratedGraph, Pass, Source
+from ...schemas.failure import Failure
 from ...schemas.setting import DeviceType, Mode, Setting
 
 Side = Literal["eager", "backend"]
@@ -27,13 +31,31 @@ WITHOUT_REFERENCE = 5
 POSITION_PIPE = "position"
 
 
-@dataclass(frozen=True)
-class Failure:
-    """Sent in place of a reply."""
+class Mergeable:
+    """On several devices, the ranks' replies of such a type become one by its own `merged`."""
 
-    # `busy` is no fault of the model's: another process has the card to itself.
-    status: Literal["failed", "skipped", "oom", "busy"]
-    message: str
+    @classmethod
+    def merged(cls, each: list[Self]) -> Self:
+        raise NotImplementedError
+
+
+def _largest(values: Iterable[Any]) -> Any:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _slowest(each: Iterable[list[float]]) -> list[float]:
+    return [*map(max, zip(*each, strict=True))]
+
+
+def _doubts_of_ranks(each: list[Any]) -> list[Doubt]:
+    """One that only some ranks have names the first of them."""
+    first = {doubt: rank for rank, one in reversed([*enumerate(each)]) for doubt in one.suspect}
+    return [
+        doubt
+        if all(doubt in one.suspect for one in each)
+        else replace(doubt, text=f"{doubt.text}, on rank {rank}")
+        for doubt, rank in first.items()
+    ]
 
 
 @dataclass(frozen=True)
@@ -153,6 +175,14 @@ class Spec(Setting):
 
 
 @dataclass(frozen=True)
+class StoredSpec:
+    """What a case was really given, as it is kept beside its row."""
+
+    spec: Spec
+    tolerance: float | None
+
+
+@dataclass(frozen=True)
 class DeviceFacts:
     """A CPU has no name or uuid in torch."""
 
@@ -176,12 +206,21 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Loaded(Mergeable):
     load_s: float
     input_checksum: str | None = None
     dataset: str | None = None
-    suspect: list[str] = field(default_factory=list)
+    suspect: list[Doubt] = field(default_factory=list)
     batch_size_in_doubt: bool = False
+
+    @classmethod
+    def merged(cls, each: list[Self]) -> Self:
+        return replace(
+            each[0],
+            load_s=max(one.load_s for one in each),
+            suspect=_doubts_of_ranks(each),
+            batch_size_in_doubt=any(one.batch_size_in_doubt for one in each),
+        )
 
 
 @dataclass(frozen=True)
@@ -195,7 +234,7 @@ class Graphs:
     fallbacks: int | None
     recompile_reasons: list[str]
     fallback_operators: list[str] | None
-    suspect: list[str] = field(default_factory=list)
+    suspect: list[Doubt] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -235,16 +274,20 @@ class Part:
 
 
 @dataclass(frozen=True)
-class FirstCall:
+class FirstCall(Mergeable):
     seconds: float
     # By `time.monotonic`, which all processes share.
     ended_at: float
     compile_phases_s: dict[str, float] | None = None
     cache_hits: int | None = None
 
+    @classmethod
+    def merged(cls, each: list[Self]) -> Self:
+        return max(each, key=lambda one: one.seconds)
+
 
 @dataclass(frozen=True)
-class Block:
+class Block(Mergeable):
     samples_ms: list[float]
     device_samples_ms: list[float] = field(default_factory=list)
     # The share of it in which the case waited for a core, if the system tells.
@@ -258,30 +301,56 @@ class Block:
     # On several devices, each rank's. `samples_ms` then has the slowest of each step.
     rank_samples_ms: list[list[float]] = field(default_factory=list)
 
+    @classmethod
+    def merged(cls, each: list[Self]) -> Self:
+        """A step takes as long as its slowest rank."""
+        return replace(
+            each[0],
+            samples_ms=_slowest(one.samples_ms for one in each),
+            device_samples_ms=_slowest(one.device_samples_ms for one in each),
+            first_token_ms=_slowest(one.first_token_ms for one in each),
+            contention=_largest(one.contention for one in each),
+            recompiled=next(filter(None, (one.recompiled for one in each)), None),
+            skipped_optimizer_steps=_largest(one.skipped_optimizer_steps for one in each),
+            rank_samples_ms=[one.samples_ms for one in each],
+        )
+
 
 @dataclass(frozen=True)
-class Observed:
+class Observed(Mergeable):
     """What really ran, and where that belies the setting."""
 
     threads: int
-    suspect: list[str]
+    suspect: list[Doubt]
     flops: int | None = None
     # What those are computed in, at best.
     arithmetic: Arithmetic | None = None
 
+    @classmethod
+    def merged(cls, each: list[Self]) -> Self:
+        counts = [one.flops for one in each if one.flops]
+        flops = sum(counts) if len(counts) == len(each) else None
+        return replace(each[0], suspect=_doubts_of_ranks(each), flops=flops)
+
 
 @dataclass(frozen=True)
-class AccuracyResult:
+class AccuracyResult(Mergeable):
     """`mismatch` is None if the backend passed."""
 
     accuracy_tolerance: float
-    mismatch: str | None = None
+    mismatch: Failure | None = None
     accuracy_reference: str | None = None
     accuracy_margin: float | None = None
     tensors_compared: int | None = None
-    suspect: list[str] = field(default_factory=list)
+    suspect: list[Doubt] = field(default_factory=list)
     # After the first call.
     graphs: Graphs | None = None
+
+    @classmethod
+    def merged(cls, each: list[Self]) -> Self:
+        """The ranks have agreed on any mismatch."""
+        margin = _largest(one.accuracy_margin for one in each)
+        return replace(each[0], suspect=_doubts_of_ranks(each), accuracy_margin=margin)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from benchfleet.scheduler.worker.messages import (
     end_row,
     new_row,
 )
+from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.status import FAILURES, Status
 
@@ -178,7 +179,7 @@ class EventLoop:
             row = new_row(self._assignment(task), comparison, self._ready[worker])
             rank = "rank 0: " if task.devices > 1 else ""
             reason = f"{rank}worker {worker} was lost: {cause}"
-            end_row(row, "crashed", reason, update.phase or "start", update.log_tail)
+            end_row(row, Failure("crashed", reason), update.phase or "start", update.log_tail)
             lost = Outcome(row, update.log_tail, infrastructure_fault=True)
             self._on_outcome(worker, update.outcome or lost)
         self._dispatcher.leave(worker)

@@ -17,6 +17,7 @@ from benchfleet.scheduler.store.run import RunFolder
 from benchfleet.scheduler.worker.messages import Assignment, Outcome, Ready, end_row, new_row
 from benchfleet.schemas.case import Case
 from benchfleet.schemas.errors import ExitCode, Warn
+from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.masking import mask
 from benchfleet.schemas.plan import Plan
 from benchfleet.schemas.row import Row, mask_row
@@ -122,7 +123,8 @@ class RunRecord:
         row = new_row(assignment, self.plan.comparison, like)
         row.node = row.cores = None
         row.verdict = row.verdict and "incomparable"
-        end_row(row, status, f"it needs {self.plan.devices_for(case)} devices at once, but {why}")
+        needs = f"it needs {self.plan.devices_for(case)} devices at once"
+        end_row(row, Failure(status, f"{needs}, but {why}"))
         self.add(Outcome(row), None, final=True)
         self.save()
         return row
@@ -135,7 +137,10 @@ class RunRecord:
             rows = []
             for case in self._waiting.values():
                 assignment = Assignment(case, self.plan.models[case.model])
-                end_row(row := new_row(assignment, self.plan.comparison, None), "not_run", reason)
+                end_row(
+                    row := new_row(assignment, self.plan.comparison, None),
+                    Failure("not_run", reason),
+                )
                 rows.append(self._completed(row))
             self._waiting = {}
             self.run.add_all(rows)

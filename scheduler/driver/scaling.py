@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from benchfleet.schemas.case import Case
+from benchfleet.schemas.doubts import Doubt, doubts_on
 from benchfleet.schemas.identity import mismatches
 from benchfleet.schemas.plan import Plan
 from benchfleet.schemas.row import Row
@@ -32,6 +33,6 @@ class Scaling:
         if row.status != "ok" or mismatches(one, row, ignoring=["variant"]):
             return
         row.scaling_efficiency = row.throughput_per_s / row.world_size / one.throughput_per_s
-        if doubts := [doubt for doubt in one.suspect or () if doubt not in (row.suspect or ())]:
-            doubt = f"the scaling efficiency is against a size 1 that is in doubt: {doubts[0]}"
-            row.suspect = [*(row.suspect or ()), doubt]
+        if new := [d for d in doubts_on("latency_ms", one) if d.code not in (row.doubts or ())]:
+            against = "the scaling efficiency is against a size 1 that is in doubt"
+            row.add_doubts(Doubt("doubtful_scaling", f"{against}: {new[0].text}"))

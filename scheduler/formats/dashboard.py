@@ -16,10 +16,11 @@ from benchfleet.scheduler.formats.text.json_file import cell, member
 from benchfleet.scheduler.formats.text.text_file import TextFile
 from benchfleet.scheduler.formats.upstream import lines as upstream_lines
 from benchfleet.scheduler.formats.upstream import records as upstream_records
+from benchfleet.scheduler.store.upgrade import switches_in
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.identity import IDENTITY_COLUMNS
 from benchfleet.schemas.row import Row, Whole
-from benchfleet.schemas.variants import variant_labels
+from benchfleet.schemas.variants import labels_of
 
 _OPERATOR_TYPE = "micro-benchmark"
 _MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
@@ -152,7 +153,7 @@ def _setting(
     compile_mode = cell(extra.get("inductor_compile_mode"))
     labels += [compile_mode and f"mode={compile_mode}", cell(extra.get("quantization"))]
     if any(labels):
-        setting["variant"] = variant_of([*variant_labels(named_variant), *labels])
+        setting["variant"] = variant_of([*labels_of(switches_in(named_variant)), *labels])
     return {name: value for name, value in setting.items() if value}
 
 

@@ -7,7 +7,8 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from benchfleet.scheduler.formats.foreign import Columns
-from benchfleet.schemas.variants import variant_labels
+from benchfleet.scheduler.store.upgrade import switches_in
+from benchfleet.schemas.variants import variant_text, without
 
 CPP_WRAPPER = "TORCHINDUCTOR_CPP_WRAPPER=1"
 
@@ -129,7 +130,7 @@ def variant_on(variant: str | None, device: str | None) -> str | None:
     """Only CUDA has cudagraphs to switch off."""
     if variant is None or device in (None, "cuda"):
         return variant
-    return variant_of([label for label in variant_labels(variant) if label != "no_cudagraphs"])
+    return variant_text(without(switches_in(variant), "no_cudagraphs"))
 
 
 def date_in(path: str) -> datetime | None:

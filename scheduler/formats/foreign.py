@@ -8,6 +8,7 @@ from typing import Any
 
 from benchfleet.scheduler.formats.text.csv_table import CsvRecord
 from benchfleet.scheduler.formats.text.text_file import MAX_CASES, TextFile
+from benchfleet.scheduler.store.upgrade import upgraded_columns
 from benchfleet.schemas.base import MAX_NAME_LENGTH, digest
 from benchfleet.schemas.identity import CONDITIONS, SETTING_COLUMNS
 from benchfleet.schemas.row import Row
@@ -76,7 +77,8 @@ class FileCases:
         case_id += f"-{identity}" * (case_id in self.places)
         known[name, identity, size] = case_id
         known.setdefault((name, identity, "any"), case_id)
-        self.rows.append({k: v for k, v in columns.items() if v is not None} | {"case_id": case_id})
+        filled = {k: v for k, v in upgraded_columns(columns).items() if v is not None}
+        self.rows.append(filled | {"case_id": case_id})
         self.places[case_id] = [record.place]
 
     def _check(self, name: str, record: CsvRecord) -> None:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from benchfleet.schemas.identity import setting_label
 from benchfleet.schemas.row import Row
-from benchfleet.schemas.text import without_controls
+from benchfleet.schemas.text import headline_of, without_controls
 
 JunitOutcome = Literal["failure", "error", "skipped"]
 
@@ -48,7 +48,7 @@ def junit_text(title: str, cases: list[JunitCase]) -> str:
             element.set("time", f"{case.seconds:.3f}")
         if case.outcome:
             message = without_controls(case.message)
-            headline = message.partition("\n")[0]
+            headline = headline_of(message)
             detail = ElementTree.SubElement(element, case.outcome, type=case.kind, message=headline)
             detail.text = message
     ElementTree.indent(root)

@@ -1,5 +1,6 @@
 """An accuracy case: the backend's results, against eager's."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from benchfleet.scheduler.scenarios.base import Scenario
@@ -18,22 +19,23 @@ class Accuracy(Scenario):
     def _check_again(self, cache: Path) -> None:
         self.attempt.enter("warm start")
         with self.attempt.loaded_again(cache) as process:
-            result = process.commands.check_accuracy(self.attempt.adjusted.tolerance)
+            result = process.commands.check_accuracy(self.attempt.resolved.tolerance)
         if result.mismatch:
-            raise CaseEnded("accuracy_failed", f"{result.mismatch}, on a warm start")
+            message = f"{result.mismatch.message}, on a warm start"
+            raise CaseEnded.of(replace(result.mismatch, message=message))
 
     def _check(self, cache: Path) -> None:
         attempt = self.attempt
         with self.started(cache):
             attempt.enter("accuracy")
-            tolerance = attempt.adjusted.tolerance
+            tolerance = attempt.resolved.tolerance
             attempt.fill(result := self.process.commands.check_accuracy(tolerance))
             attempt.fill(result.graphs)
             if not result.mismatch:
                 self.finish()
                 return
             attempt.keep_evidence(self.process)
-        attempt.settle("accuracy_failed", result.mismatch, "finding the cause")
+        attempt.settle(result.mismatch, "finding the cause")
         if causes := find_divergence(attempt, result, tolerance):
             self.row.causes = encode_causes(causes)
-        raise CaseEnded("accuracy_failed", result.mismatch)
+        raise CaseEnded.of(result.mismatch)

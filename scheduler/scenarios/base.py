@@ -12,6 +12,7 @@ from benchfleet.scheduler.scenarios.timing.rounds import contention_of
 from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.host.gpu_monitor import Reading, gpu_state
 from benchfleet.scheduler.worker.process.case_process import AnyProcess
+from benchfleet.schemas.doubts import Doubt
 
 
 class Scenario(ABC):
@@ -39,7 +40,10 @@ class Scenario(ABC):
             if (declared := attempt.input_set.detections) not in (None, found):
                 instead = "has no count()" if found is None else f"found {found}"
                 attempt.doubt(
-                    f"the input set declares {declared} detections, but the model {instead}"
+                    Doubt(
+                        "other_detections",
+                        f"the input set declares {declared} detections, but the model {instead}",
+                    )
                 )
         attempt.keep_evidence(self.process)
         self.process.sample_memory()
@@ -81,8 +85,8 @@ def scenario_for(attempt: Attempt) -> Scenario:
     setting = attempt.setting
     if attempt.model.metadata.workload == "job":
         return _named("job", attempt)
-    if setting.kind == "performance" and (setting.parallel or setting.generate):
-        return _named("ranks" if setting.parallel else "generation", attempt)
+    if setting.kind == "performance" and setting.parallel:
+        return _named("ranks", attempt)
     return _named(setting.kind, attempt)
 
 

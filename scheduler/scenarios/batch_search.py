@@ -9,6 +9,8 @@ from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.schemas.batch_size import BatchSize, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
+from benchfleet.schemas.doubts import Doubt
+from benchfleet.schemas.text import headline_of
 
 # What a size may use of the memory: another driver, torch or neighbour will want the rest.
 MOST_OF_MEMORY = 0.9
@@ -50,7 +52,7 @@ class TriedSize:
             "memory_bytes": self.memory_bytes,
             "memory_share": self.memory_share,
             "suspect": row.suspect,
-            "reason": ended and str(ended).partition("\n")[0],
+            "reason": ended and headline_of(ended),
         }
 
 
@@ -66,8 +68,6 @@ class BatchSearch(Scenario):
         self._host_bytes = int(_OF_THE_HOST * min(filter(None, free)))
 
     def run(self) -> None:
-        if self.attempt.model.metadata.workload != "step":
-            raise CaseEnded("skipped", "only a model's step has a batch size to search for")
         try:
             largest = self._largest()
             fitting = [one for one in self._in_order() if one.fits and one.size <= largest]
@@ -78,7 +78,9 @@ class BatchSearch(Scenario):
             self._take_row(chosen)
             self.attempt.row.largest_batch_size = largest
             if busy := [one.size for one in fitting if one.attempt.row.suspect and one != chosen]:
-                self.attempt.doubt(f"the sizes {', '.join(map(str, busy))} were suspect")
+                self.attempt.doubt(
+                    Doubt("doubtful_sizes", f"the sizes {', '.join(map(str, busy))} were suspect")
+                )
         finally:
             self.attempt.row.batch_size_trials = json.dumps(self._records())
 

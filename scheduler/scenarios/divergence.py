@@ -11,6 +11,7 @@ from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.process.case_process import Supervision
 from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
 from benchfleet.schemas.evidence import Cause
+from benchfleet.schemas.text import headline_of
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ _EARLIER = {
     **dict.fromkeys(("eager", "dynamo_eager", "export", "jit"), ()),
 }
 _STAGES = {"dynamo_eager": "dynamo", "aot_eager": "AOTAutograd", "aot_inductor": "inductor"}
-_UNCHECKED = ("nothing was compared", "amp was not active")
+_UNCHECKED = ("nothing_compared", "idle_amp")
 _VANISHED = "it goes away when each module's values are kept, as a wrong fusion of several would"
 # A try may take this many times as long as the case did, but never more than --timeout.
 _TIMES_THE_CASE, _LEAST_S = 5, 120
@@ -34,8 +35,8 @@ class _TryFailed(Exception):
 def find_divergence(
     attempt: Attempt, found: AccuracyResult, tolerance: float | None
 ) -> list[Cause]:
-    mismatch, own = found.mismatch or "", attempt.setting.backend
-    if mismatch.startswith(_UNCHECKED) or attempt.setting.batch_invariant:
+    mismatch, own = found.mismatch, attempt.setting.backend
+    if mismatch is None or mismatch.code in _UNCHECKED or attempt.setting.batch_invariant:
         return []
     limit_s = max(_LEAST_S, _TIMES_THE_CASE * attempt.supervision.elapsed_s)
     limit_s = min(limit_s, attempt.setup.config.timeout_s)
@@ -46,12 +47,14 @@ def find_divergence(
             with attempt.loaded_again(None, Supervision(limit_s, memory), backend=backend) as one:
                 return question(one.commands)
         except Exception as error:
-            raise _TryFailed(str(error).partition("\n")[0]) from error
+            raise _TryFailed(headline_of(error)) from error
 
     # If the check never came to the backend, eager disagrees with itself or gives NaN.
     backend = "eager" if found.tensors_compared is None else own
     suspects, notes = [], []
-    for earlier in _EARLIER.get(backend, ("dynamo_eager",)):
+    # On several devices, the way that the model is spread may be at fault before any compiler is.
+    spreading = ["eager"] * bool(attempt.setting.parallel and backend != "eager")
+    for earlier in (*spreading, *_EARLIER.get(backend, ("dynamo_eager",))):
         try:
             result = ask(earlier, lambda commands: commands.check_accuracy(tolerance))
         except _TryFailed as failure:
@@ -64,14 +67,14 @@ def find_divergence(
         suspects, notes = [], []
 
     where = " or ".join(map(_stage, [*suspects, backend]))
-    in_gradients = mismatch.startswith("gradient")
+    in_gradients = (mismatch.subject or "").startswith("gradient")
     try:
         module = ask(backend, lambda commands: commands.first_wrong_module(tolerance, in_gradients))
     except _TryFailed as failure:
-        notes += [mismatch, f"the search for the module failed: {failure}"]
+        notes += [mismatch.message, f"the search for the module failed: {failure}"]
     else:
         where += f": {_named(module)}" if module else ""
-        notes += [module.mismatch] if module else [mismatch, _VANISHED]
+        notes += [module.mismatch] if module else [mismatch.message, _VANISHED]
     return [Cause("divergence", where, detail="; ".join(notes))]
 
 

@@ -1,34 +1,21 @@
-"""A performance case whose step is a whole generation: its first token, and each later one."""
+"""The figures of a step that is a whole generation: its first token, and each later one."""
 
 from collections.abc import Iterable, Sequence
 from statistics import median
 
 from benchfleet.scheduler.child.protocol import Block
-from benchfleet.scheduler.scenarios.performance import Performance
-from benchfleet.scheduler.scenarios.timing.rounds import Timing
 from benchfleet.schemas.comparison import ComparedMetric
+from benchfleet.schemas.row import Row
 
 
-class Generation(Performance):
-    def finish(self) -> None:
-        super().finish()
-        # All that an arm of a comparison has timed is the backend's.
-        if self.attempt.setup.config.comparison:
-            self._note_tokens(self.timed)
-
-    def _note_figures(self, timing: Timing, settled: bool) -> None:
-        super()._note_figures(timing, settled)
-        self._note_tokens(one["backend"] for one in timing.rounds)
-
-    def _note_tokens(self, blocks: Iterable[Block]) -> None:
-        row = self.row
-        assert row.new_tokens and row.batch_size
-        times = [pair for b in blocks for pair in zip(b.first_token_ms, b.samples_ms, strict=True)]
-        row.ttft_ms = median(first for first, _ in times)
-        if later := row.new_tokens - 1:
-            row.tpot_ms = median(whole - first for first, whole in times) / later
-        whole_s = median(whole for _, whole in times) / 1000
-        row.tokens_per_s = row.batch_size * row.new_tokens / whole_s
+def note_tokens(row: Row, blocks: Iterable[Block]) -> None:
+    assert row.new_tokens and row.batch_size
+    times = [pair for b in blocks for pair in zip(b.first_token_ms, b.samples_ms, strict=True)]
+    row.ttft_ms = median(first for first, _ in times)
+    if later := row.new_tokens - 1:
+        row.tpot_ms = median(whole - first for first, whole in times) / later
+    whole_s = median(whole for _, whole in times) / 1000
+    row.tokens_per_s = row.batch_size * row.new_tokens / whole_s
 
 
 def phase_ratios(old: Sequence[Block], new: Sequence[Block]) -> dict[ComparedMetric, float]:

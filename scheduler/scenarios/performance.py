@@ -10,6 +10,7 @@ from typing import Any
 
 from benchfleet.scheduler.child.protocol import SIDES, Arithmetic, Block, Side
 from benchfleet.scheduler.scenarios.base import TimedScenario
+from benchfleet.scheduler.scenarios.generation import note_tokens
 from benchfleet.scheduler.scenarios.peak import note_peak
 from benchfleet.scheduler.scenarios.timing import intervals
 from benchfleet.scheduler.scenarios.timing.rounds import Timing, time_in_turns
@@ -20,6 +21,7 @@ from benchfleet.scheduler.scenarios.timing.warm_up import (
     warm_up,
 )
 from benchfleet.scheduler.worker.errors import CaseEnded
+from benchfleet.schemas.doubts import Doubt
 
 # NVML's energy counter moves only about ten times a second.
 _ENERGY_PASS_MS = 1000
@@ -76,7 +78,9 @@ class Performance(TimedScenario):
         block = super().time(side, steps)
         if block.recompiled:
             self._note_graphs()
-            raise CaseEnded("failed", f"recompiled in the timed loop: {block.recompiled}")
+            raise CaseEnded(
+                "failed", f"recompiled in the timed loop: {block.recompiled}", "recompiled"
+            )
         return block
 
     def finish(self) -> None:
@@ -85,14 +89,26 @@ class Performance(TimedScenario):
         if skipped and None not in skipped:
             row.skipped_optimizer_steps = sum(filter(None, skipped))
         if steps := row.skipped_optimizer_steps:
-            attempt.doubt(f"float16 overflow left the optimizer out of {steps} timed step(s)")
+            attempt.doubt(
+                Doubt(
+                    "skipped_updates",
+                    f"float16 overflow left the optimizer out of {steps} timed step(s)",
+                )
+            )
         if row.cudagraph_skips:
-            attempt.doubt(f"{row.cudagraph_skips} graph(s) ran without cudagraphs")
+            attempt.doubt(
+                Doubt(
+                    "without_cudagraphs", f"{row.cudagraph_skips} graph(s) ran without cudagraphs"
+                )
+            )
         attempt.enter("observing")
         attempt.fill(observed := commands.observe())
         self._arithmetic = observed.arithmetic
         attempt.enter("memory")
         row.peak_memory_bytes = commands.peak_memory("backend")
+        # All that an arm of a comparison has timed is the backend's.
+        if row.new_tokens and attempt.setup.config.comparison:
+            note_tokens(row, self.timed)
         super().finish()
 
     def _steady_state(self) -> tuple[Timing, bool]:
@@ -149,7 +165,7 @@ class Performance(TimedScenario):
             first = self.attempt.first_call(process)
         self.row.warm_start_s, self.row.cache_hits = first.seconds, first.cache_hits
         if first.cache_hits == 0:
-            self.attempt.doubt("the warm start found nothing in the cache")
+            self.attempt.doubt(Doubt("empty_cache", "the warm start found nothing in the cache"))
 
     def _count_calls(self) -> None:
         self.attempt.enter("counting calls")
@@ -181,6 +197,8 @@ class Performance(TimedScenario):
             row.share_of_peak = row.flops * 1000 / latency / row.peak_flops_per_s
         if row.backend != "eager" and row.cold_start_s:
             row.compile_s = max(0, row.cold_start_s - latency / 1000)
+        if row.new_tokens:
+            note_tokens(row, (one["backend"] for one in timing.rounds))
         if not settled:
-            attempt.doubt("the step time never settled")
+            attempt.doubt(Doubt("unsettled", "the step time never settled"))
         attempt.doubt(*timing.doubts(attempt.method))

@@ -9,6 +9,7 @@ from benchfleet.scheduler.scenarios.performance import Performance
 from benchfleet.scheduler.scenarios.timing.rounds import Timing
 from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.ranks.processes import RankProcesses
+from benchfleet.schemas.doubts import Doubt
 
 _WATCH_MS = 500
 _FEWEST_WATCHED, _MOST_WATCHED = 5, 15
@@ -48,13 +49,25 @@ class Ranks(Performance):
         row.collective_ms = median(map(min, zip(*(x.collective_ms for x in watched), strict=True)))
         if lag := lagging(watched):
             row.lagging_rank, longer_ms = lag
-            self.attempt.doubt(f"rank {lag[0]} lags: it works {longer_ms:.3g} ms longer in a step")
+            self.attempt.doubt(
+                Doubt(
+                    "lagging_rank",
+                    f"rank {lag[0]} lags: it works {longer_ms:.3g} ms longer in a step",
+                )
+            )
         names = " ".join(name for one in watched for name in one.collectives)
         trains, replicates = setting.mode == "training", setting.parallel == "ddp"
         if len(watched) > 1 and not names and (trains or not replicates):
-            self.attempt.doubt("the ranks did not work together: a step had no collective")
+            self.attempt.doubt(
+                Doubt("no_collective", "the ranks did not work together: a step had no collective")
+            )
         elif self._batches > 1 and trains and "reduce" not in names:
-            self.attempt.doubt("the ranks did not share gradients: a step reduced nothing")
+            self.attempt.doubt(
+                Doubt(
+                    "unshared_gradients",
+                    "the ranks did not share gradients: a step reduced nothing",
+                )
+            )
 
     def _note_ranks(self, blocks: Sequence[Block]) -> None:
         by_rank = zip(*(block.rank_samples_ms for block in blocks), strict=True)
@@ -65,6 +78,7 @@ class Ranks(Performance):
         row = self.row
         self._note_ranks([one["backend"] for one in timing.rounds])
         row.throughput_per_s = row.throughput_per_s and row.throughput_per_s * self._batches
+        row.tokens_per_s = row.tokens_per_s and row.tokens_per_s * self._batches
         if row.world_size != 1:
             # It would be that of rank 0's card alone.
             row.gpu_energy_per_step_j = None

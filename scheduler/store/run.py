@@ -16,7 +16,7 @@ from typing import TypeVar
 import pyarrow as pa
 from pydantic import BaseModel
 
-from benchfleet.scheduler.store import old_secrets, parquet, row_files
+from benchfleet.scheduler.store import parquet, row_files, upgrade
 from benchfleet.scheduler.store.evidence import EvidenceFolder
 from benchfleet.scheduler.store.folder import Folder
 from benchfleet.scheduler.store.parquet import to_rows, to_table
@@ -116,27 +116,27 @@ class RunFolder:
 
     def table(self, columns: Sequence[str] = ()) -> pa.Table:
         """Each case's last attempt: all columns, or just these."""
-        wanted = columns and [*dict.fromkeys([*columns, *row_files.ATTEMPT_COLUMNS])]
+        wanted = columns and upgrade.needed_for([*columns, *row_files.ATTEMPT_COLUMNS])
         files = row_files.read(self.folder, columns=wanted)
         table = parquet.concatenate(list(files.values()), wanted)
         if len(files) > 1:
             table = row_files.last_attempts(table)
-        return self._masked(table.select(columns or parquet.ROW_SCHEMA.names))
+        return self._as_shown(table).select(columns or parquet.ROW_SCHEMA.names)
 
-    def _masked(self, table: pa.Table) -> pa.Table:
-        if old_secrets.free_text_columns(table):
+    def _as_shown(self, table: pa.Table) -> pa.Table:
+        if upgrade.free_text_columns(table):
             self.learn_secrets()
-        return old_secrets.masked(table)
+        return upgrade.upgraded(upgrade.masked(table))
 
     def learn_secrets(self) -> None:
         """Any that an earlier release stored with it, which its rows and logs may repeat."""
         if not self._knows_secrets:
             if self.folder.exists(PLAN):
-                old_secrets.learn_from_plan(self.folder.read(PLAN))
+                upgrade.learn_from_plan(self.folder.read(PLAN))
             else:
                 columns = ["variant", *row_files.ATTEMPT_COLUMNS]
                 for table in row_files.read(self.folder, columns=columns).values():
-                    old_secrets.learn_from_variants(parquet.values(table["variant"]))
+                    upgrade.learn_from_variants(parquet.values(table["variant"]))
             self._knows_secrets = True
 
     def rows(self) -> list[Row]:
@@ -148,7 +148,7 @@ class RunFolder:
         files = row_files.read(self.folder) | row_files.read(self.folder, final=False)
         found: dict[object, tuple[str, Row]] = {}
         for name, table in files.items():
-            for key, row in zip(row_files.keys(table), to_rows(self._masked(table)), strict=True):
+            for key, row in zip(row_files.keys(table), to_rows(self._as_shown(table)), strict=True):
                 found.setdefault(key, (name, row))
         return list(found.values())
 
@@ -323,7 +323,7 @@ def decode_plan(content: bytes, file: str) -> Plan:
     if not isinstance(data, dict) or not isinstance(data.get("format_version"), int):
         raise UserError(f"{file} is not a plan file; `benchfleet plan --save FILE` writes one")
     parquet.check_version(data["format_version"], file)
-    old_secrets.learn_from_plan(content)
+    upgrade.learn_from_plan(content)
     fingerprint = data.pop("fingerprint", None)
     plan = check_data(data, Plan, file).usable()
     if plan.fingerprint != fingerprint:

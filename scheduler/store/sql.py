@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from benchfleet.scheduler.store import old_secrets, row_files
+from benchfleet.scheduler.store import row_files, upgrade
 from benchfleet.scheduler.store.folder import Folder
 from benchfleet.scheduler.store.parquet import ROW_SCHEMA
 from benchfleet.scheduler.store.results import Results
@@ -61,10 +61,10 @@ def stream(results: Results, sql: str) -> Iterator[pa.Table]:
                 reader = database.sql(_one_query(database, sql)).to_arrow_reader(_ROWS_AT_ONCE)
                 for batch in reader:
                     table, begun = pa.Table.from_batches([batch]), True
-                    if not knows_secrets and old_secrets.free_text_columns(table):
+                    if not knows_secrets and upgrade.free_text_columns(table):
                         results.folder.map(RunFolder.learn_secrets, results.runs_in_any_order())
                         knows_secrets = True
-                    yield old_secrets.masked(table)
+                    yield upgrade.masked(table)
                 if not begun:
                     yield pa.Table.from_batches([], reader.schema)
                 return

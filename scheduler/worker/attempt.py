@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from benchfleet.model_zoo.source import code_digest, code_files, text_digest
-from benchfleet.model_zoo.upstream_optimizers import upstreams_optimizer
-from benchfleet.scheduler.child.protocol import DeviceFacts, FirstCall, Imports, Spec
+from benchfleet.scheduler.child.protocol import DeviceFacts, FirstCall, Imports, Spec, StoredSpec
+from benchfleet.scheduler.resolving import Resolved, resolve
 from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.errors import CaseEnded, CaseRaised, InfrastructureFault
 from benchfleet.scheduler.worker.evidence import EvidenceFiles, debug_files
@@ -26,16 +26,15 @@ from benchfleet.scheduler.worker.process.runtimes import allocator_in_effect
 from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
 from benchfleet.scheduler.worker.ranks.processes import RankProcesses
 from benchfleet.scheduler.worker.setup import Setup
-from benchfleet.schemas.adjustment import adjust
 from benchfleet.schemas.base import digest
 from benchfleet.schemas.batch_size import BatchSizeRefused, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.device import NamedDevice
+from benchfleet.schemas.doubts import Doubt
+from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.masking import revealed
 from benchfleet.schemas.metadata import BatchSizeRules, InputSet
-from benchfleet.schemas.params import with_changes
 from benchfleet.schemas.row import Row, mask_row
-from benchfleet.schemas.status import Status
 from benchfleet.schemas.validation import check_data
 
 _REPORT_OUTPUT_EVERY_S = 1.0
@@ -64,7 +63,7 @@ class Attempt:
         )
         facts = setup.devices[self.setting.device]
         self.device = NamedDevice.aliased(facts.type, facts.name or "", config.device_aliases)
-        self.adjusted = adjust(self.model.metadata, self.setting, self.device)
+        self._resolved = resolve(self.model, self.setting, self.method, self.device, config.no_skip)
 
         self.row = row = new_row(assignment, config.comparison, setup.ready)
         row.started_at, row.toolchain_s = datetime.now(UTC), setup.toolchain_s(self.setting)
@@ -92,6 +91,13 @@ class Attempt:
     def monitor(self) -> GpuMonitor | None:
         return self.setup.monitor if self.device.type == "cuda" else None
 
+    @property
+    def resolved(self) -> Resolved:
+        """Raises CaseEnded if the case cannot run."""
+        if isinstance(self._resolved, Failure):
+            raise CaseEnded.of(self._resolved)
+        return self._resolved
+
     def fill(self, reply: object) -> None:
         """Copies each field that is named like a column. `suspect` adds to what the row has."""
         for name, value in vars(reply).items() if reply else ():
@@ -100,8 +106,8 @@ class Attempt:
             elif name in Row.model_fields:
                 setattr(self.row, name, value)
 
-    def doubt(self, *reasons: str) -> None:
-        self.row.suspect = [*dict.fromkeys([*(self.row.suspect or ()), *reasons])] or None
+    def doubt(self, *doubts: Doubt) -> None:
+        self.row.add_doubts(*doubts)
 
     def alone(self) -> AbstractContextManager[None]:
         """For whatever is timed."""
@@ -134,7 +140,8 @@ class Attempt:
     @contextmanager
     def loaded(self, cache: Path | None = None, **spec: Any) -> Iterator[AnyProcess]:
         """A fresh process with the model loaded. `spec` overrides what it is loaded with."""
-        self._check_runnable()
+        self._note_model_text()
+        doubts = self.resolved.doubts
         self.enter("start")
         with (
             self._process(self.supervision, cache) as process,
@@ -153,7 +160,8 @@ class Attempt:
                 self.setup.outbox.notice(f"{self.model.name}: {warning}")
             self._decide_batch_size(process, declared.batch_size_rules)
             self.enter("load")
-            self.doubt(*self.adjusted.doubts)
+            self.doubt(*doubts)
+            row.spec_id = self.evidence.add(self._stored_case(**spec))
             began, elapsed_s = time.monotonic(), self.supervision.elapsed_s
             loaded = process.commands.load(replace(self._spec(), **spec))
             self.fill(loaded)
@@ -196,26 +204,31 @@ class Attempt:
         self.evidence.by_id |= part.evidence.by_id
         self.debug |= {f"{folder}/{name}": content for name, content in part.debug.items()}
 
-    def outcome(self, status: Status = "ok", message: str = "", fault: bool = False) -> Outcome:
+    def outcome(self, failure: Failure | None = None, fault: bool = False) -> Outcome:
         row, part = self.row, self.last_part
         row.wall_s = self.supervision.elapsed_s
         if (frozen_s := clock.frozen_s() - self._frozen_before_s) and row.latency_ms:
-            self.doubt(f"its processes were frozen for {frozen_s:.0f} s, which a time may include")
+            self.doubt(
+                Doubt(
+                    "frozen",
+                    f"its processes were frozen for {frozen_s:.0f} s, which a time may include",
+                )
+            )
         memory = part.supervision.memory
         row.peak_rss_bytes, row.peak_pss_bytes = memory.peak_rss, memory.peak_pss
-        if status in ("skipped", "not_run"):
-            end_row(row, status, message)
-        elif status != "ok":
+        if failure and failure.status in ("skipped", "not_run"):
+            end_row(row, failure)
+        elif failure:
             words = part.supervision.last_words
             tail = part.supervision.log.tail() if words is None else words
-            end_row(row, status, message, part._phase, tail)
+            end_row(row, failure, part._phase, tail)
         log = self.supervision.log.text()
         files = self.evidence.by_id, self.debug
         return Outcome(mask_row(row), log, self.trace, fault, *files, lane=self.use.number)
 
-    def settle(self, status: Status, message: str, next_phase: str) -> None:
+    def settle(self, failure: Failure, next_phase: str) -> None:
         """Tells the driver how the case ends, so that nothing that follows can change that."""
-        outcome = self.outcome(status, message)
+        outcome = self.outcome(failure)
         outcome = replace(outcome, row=outcome.row.model_copy())
         tail = self.supervision.log.tail()
         self.setup.outbox.report(
@@ -253,7 +266,7 @@ class Attempt:
             yield
         except CaseRaised as raised:
             if (terminal := self.setup.config.terminal) and raised.status != "skipped":
-                self.settle(raised.status, str(raised), "debugger")
+                self.settle(raised.failure, "debugger")
                 self.setup.outbox.expect(math.inf)
                 # The user may do anything there, such as end the process.
                 with self.supervision.paused(), suppress(CaseEnded, InfrastructureFault):
@@ -269,39 +282,16 @@ class Attempt:
     def _note_libraries(self, facts: DeviceFacts) -> None:
         self.row.cuda_version, self.row.cudnn_version = facts.cuda_version, facts.cudnn_version
 
-    def _check_runnable(self) -> None:
+    def _note_model_text(self) -> None:
         if self.model.problem:
-            raise CaseEnded("failed", f"unusable metadata: {self.model.problem}")
+            return
         try:
             self.row.model_text = text_digest(self.model, self.setup.folder_of(self.model))
         except OSError as error:
             raise CaseEnded("failed", f"the model's folder cannot be read: {error}") from error
-        rule = self.model.metadata.rule_against(self.setting, self.device)
-        if rule and not self.setup.config.no_skip:
-            raise CaseEnded("skipped", rule.quote())
-        if self.setting.parallel and (what := self._for_one_device_only()):
-            raise CaseEnded("skipped", f"{what} runs on one device only, without --parallel")
-
-    def _for_one_device_only(self) -> str | None:
-        metadata, setting = self.model.metadata, self.setting
-        if metadata.workload != "step":
-            return "a job" if metadata.workload == "job" else "an operator"
-        if metadata.step and setting.mode == "training":
-            # It may call the model's parts, past the wrapper that would share their gradients.
-            return "a model's own step"
-        others = {
-            "the search for a batch size": setting.batch_search,
-            "generation": setting.generate,
-            "a step that is compiled whole": setting.compile_step,
-            "a quantised model": setting.quantization,
-            "the check of batch invariance": setting.batch_invariant,
-        }
-        return next((what for what, is_asked in others.items() if is_asked), None)
 
     def _decide_batch_size(self, process: AnyProcess, declared: dict[str, Any]) -> None:
         if self.model.operator or self.model.loader == "command":
-            if self.setting.batch_size:
-                raise CaseEnded("skipped", "a batch size was asked for, but this case has none")
             return
         self.batch_size_rules = self._rules(process, declared)
         batch = resolve_batch_size(self.batch_size_rules, self.setting, self.device)
@@ -331,30 +321,22 @@ class Attempt:
         return self.input_set.file and str(self.setup.folder_of(self.model) / self.input_set.file)
 
     def _spec(self) -> Spec:
-        metadata, data_dir = self.model.metadata, self.method.data_dir
-        prefix = "train" if self.setting.mode == "training" else "eval"
-        decided: dict[str, Any] = {
-            "device": self.device.type,
-            "amp_dtype": self.setting.amp_dtype_on(self.device.type),
-            "batch_size": self.row.batch_size or 1,
-            "params": revealed(with_changes(metadata.params, self.setting.params)),
-        }
-        return Spec(
-            **vars(self.setting) | decided | self.adjusted.spec,
-            upstreams_optimizer=upstreams_optimizer(self.model.name),
-            upstream=self.method.upstream,
-            has_lanes=self.method.lanes > 1,
+        """The resolved one, with what only this machine knows."""
+        spec, start = self.resolved.spec, self.setup.config.working_folder
+        return replace(
+            spec,
+            batch_size=self.row.batch_size or 1,
             threads=self.runtime.threads,
-            changes_params=bool(self.setting.params),
-            workload=metadata.workload,
-            data_dir=data_dir and str(self.setup.config.working_folder / data_dir),
+            params=revealed(spec.params),
+            data_dir=spec.data_dir and str(start / spec.data_dir),
             input_file=self._input_file(),
-            input_index=self.input_set.index,
-            detections=self.input_set.detections,
-            eval_nograd=metadata.eval_nograd,
-            cudnn_benchmark=getattr(metadata, f"{prefix}_benchmark"),
-            cudnn_deterministic=getattr(metadata, f"{prefix}_deterministic"),
         )
+
+    def _stored_case(self, **changes: Any) -> StoredSpec:
+        """It holds no secret, and no path of this machine."""
+        size, threads = self.row.batch_size or 1, self.runtime.threads
+        spec = replace(self.resolved.spec, batch_size=size, threads=threads, **changes)
+        return StoredSpec(spec, self.resolved.tolerance)
 
     def _report(self) -> None:
         """So that the driver can say where the case was, should this worker be lost."""

@@ -1,20 +1,36 @@
 """The ways in which a case can end before its scenario does."""
 
 import signal
-from typing import Any
+from typing import Any, Self
 
+from benchfleet.schemas.failure import Failure, FailureCode
 from benchfleet.schemas.status import Status
 
 
 class CaseEnded(Exception):
     """The model's own doing."""
 
-    def __init__(self, status: Status, message: str) -> None:
+    def __init__(
+        self,
+        status: Status,
+        message: str,
+        code: FailureCode | None = None,
+        subject: str | None = None,
+        numbers: dict[str, float] | None = None,
+    ) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self._facts = status, (code, subject, numbers or {})
+
+    @classmethod
+    def of(cls, failure: Failure) -> Self:
+        return cls(failure.status, failure.message, failure.code, failure.subject, failure.numbers)
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.status, str(self), *self._facts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.status, str(self))
+        return type(self), (self.status, str(self), *self._facts)
 
 
 class CaseRaised(CaseEnded):

@@ -15,6 +15,7 @@ from typing import Any
 from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault
 from benchfleet.scheduler.worker.messages import Address
+from benchfleet.schemas.doubts import Doubt
 
 _CONNECT_TIMEOUT_S = 15
 # The kernel probes a quiet link, so that a cut one is noticed and no timed core is woken for it.
@@ -70,12 +71,12 @@ class RankPlace:
     loopback: str
 
 
-def doubts_of_sharing(places: list[RankPlace]) -> list[str]:
+def doubts_of_sharing(places: list[RankPlace]) -> list[Doubt]:
     """Of the first two ranks that do not have their cores to themselves."""
     for (a, one), (b, other) in combinations(enumerate(places), 2):
         if one.machine == other.machine and {*one.physical_cores} & {*other.physical_cores}:
             kind = "core" if {*one.cores} & {*other.cores} else "physical core"
-            return [f"ranks {a} and {b} share a {kind}, and slow each other"]
+            return [Doubt("shared_core", f"ranks {a} and {b} share a {kind}, and slow each other")]
     return []
 
 

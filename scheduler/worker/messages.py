@@ -5,10 +5,10 @@ from pathlib import Path
 
 from benchfleet.schemas.case import Case, Model
 from benchfleet.schemas.comparison import Comparison
+from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.masking import mask
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.setting import DeviceType, Method, Setting
-from benchfleet.schemas.status import Status
 
 DEFAULT_TIMEOUT_S = 1800.0
 LOOPBACK = "127.0.0.1"
@@ -155,14 +155,13 @@ def new_row(assignment: Assignment, comparison: Comparison | None, ready: Ready 
     return Row(run_id="", case_id=case.case_id, status="ok", verdict=verdict, **about | columns)
 
 
-def end_row(
-    row: Row, status: Status, message: str, phase: str | None = None, log_tail: str = ""
-) -> None:
-    """For any status but `ok`. Its reason says what and when, and then has the end of the log."""
-    first, _, rest = mask(message).partition("\n")
+def end_row(row: Row, failure: Failure, phase: str | None = None, log_tail: str = "") -> None:
+    """Its reason says what happened and when, and then has the end of the log."""
+    status, (first, _, rest) = failure.status, mask(failure.message).partition("\n")
     headline = f"{first} (during {phase})" if phase else first
     row.reason = "\n".join(filter(None, [headline, rest, log_tail])) or status
-    row.status, row.phase = status, phase
+    row.status, row.phase, row.failure = status, phase, failure.code
+    row.failure_subject, row.failure_numbers = failure.subject, failure.numbers or None
     if row.verdict:
         row.verdict = "inconclusive" if status == "not_run" else row.verdict
         row.verdict_reason = headline

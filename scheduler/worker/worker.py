@@ -31,6 +31,7 @@ from benchfleet.scheduler.worker.outbox import OWN_WORK_S, Outbox
 from benchfleet.scheduler.worker.ranks.host import RankHost
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.schemas.errors import UserError
+from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.plan import ranks_of
 
 _STOP_TIMEOUT_S = 10
@@ -94,14 +95,14 @@ class Worker:
                     held.enter_context(self._leading(attempt))
                 scenario(attempt)
             except CaseEnded as ended:
-                return attempt.outcome(ended.status, str(ended))
+                return attempt.outcome(ended.failure)
             except (InfrastructureFault, OSError, psutil.Error) as fault:
-                outcome = attempt.outcome("crashed", str(fault), fault=True)
+                outcome = attempt.outcome(Failure("crashed", str(fault)), fault=True)
                 return replace(outcome, faulty_rank=getattr(fault, "rank", 0))
             except Exception as error:
                 # Such as a time of zero, or a count too large to store.
                 attempt.supervision.log.add(traceback.format_exc().encode(errors="replace"))
-                return attempt.outcome("failed", f"its results are unusable: {error}")
+                return attempt.outcome(Failure("failed", f"its results are unusable: {error}"))
             return attempt.outcome()
 
     def next_update(self, pause_s: float = 0) -> Update:

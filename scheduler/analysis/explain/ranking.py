@@ -79,11 +79,11 @@ def _asked(old: Row, new: Row) -> Iterator[Cause]:
 
 
 def _captured(old: Row, new: Row, cause: CauseKind, count: str, reasons: str) -> list[Cause]:
-    # Only rows with a `model_text` name each break once, and with its line.
-    if old.model_text and new.model_text:
+    named = [not (row.rough_graph_breaks or row.harness) for row in (old, new)]
+    if all(named):
         if found := changed_reasons(cause, getattr(old, reasons), getattr(new, reasons)):
             return found
-    elif old.model_text or new.model_text or old.harness != new.harness:
+    elif any(named) or old.harness != new.harness:
         return []
     before, after = getattr(old, count), getattr(new, count)
     differs = None not in (before, after) and before != after

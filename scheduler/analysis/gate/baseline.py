@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import compress
-from operator import attrgetter, eq
+from operator import attrgetter
 from typing import Any
 
 from benchfleet.scheduler.analysis.gate.sides import AnyRun, Entry, identity_of
@@ -13,12 +13,12 @@ from benchfleet.scheduler.formats.file_names import CPP_WRAPPER
 from benchfleet.scheduler.formats.foreign import TARGET
 from benchfleet.schemas import identity
 from benchfleet.schemas.identity import SETTING_COLUMNS, Mismatch
-from benchfleet.schemas.variants import variant_labels
+from benchfleet.schemas.variants import labels_of, switches_of
 
 RECENT_RUNS = 10
 _DYNAMIC = {"dynamic_batch", "dynamic_shapes"}
 
-_SETTING_FIELDS = (*SETTING_COLUMNS, "amp_dtype", "harness")
+_SETTING_FIELDS = (*SETTING_COLUMNS, "switches", "amp_dtype", "harness")
 _SettingKey = namedtuple("_SettingKey", _SETTING_FIELDS)  # type: ignore[misc]
 _setting_values = attrgetter(*_SETTING_FIELDS)
 
@@ -143,12 +143,11 @@ def _same_setting(one: Any, other: Any) -> bool:
     differing = {mismatch.column for mismatch in identity.mismatches(one, other)}
     if differing != {"variant"}:
         return not differing
-    labels = set(variant_labels(one.variant))
-    differences = labels.symmetric_difference(variant_labels(other.variant))
+    labels, others = (set(labels_of(switches_of(key) or {})) for key in (one, other))
+    differences = labels ^ others
     if TARGET in (one.harness, other.harness):
         # A target file tells shapes and wrappers apart, and nothing else.
-        shapes = (_DYNAMIC.isdisjoint(variant_labels(key.variant)) for key in (one, other))
-        dynamic = eq(*shapes)
+        dynamic = _DYNAMIC.isdisjoint(labels) == _DYNAMIC.isdisjoint(others)
         return dynamic and CPP_WRAPPER not in differences
     # Upstream runs that wrapper without cudagraphs, though its file names do not say so.
     imported = bool(one.harness or other.harness)

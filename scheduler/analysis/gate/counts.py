@@ -35,11 +35,11 @@ def _by_graph_breaks(actual: Entry, expected: Entry) -> Finding | None:
     old, new = expected.graph_breaks, actual.graph_breaks
     if old is None or new is None:
         return None
-    other_way = _counted_breaks_otherwise(actual) != _counted_breaks_otherwise(expected)
+    other_way = bool(actual.rough_graph_breaks) != bool(expected.rough_graph_breaks)
     ours = not (actual.harness or expected.harness)
     if other_way and ours and expected.unique_graphs and actual.unique_graphs:
         # Graphs were always counted alike, and each break makes one more.
-        if _counted_breaks_otherwise(expected):
+        if expected.rough_graph_breaks:
             old = max(0, new + expected.unique_graphs - actual.unique_graphs)
         else:
             new = max(0, old + actual.unique_graphs - expected.unique_graphs)
@@ -49,11 +49,6 @@ def _by_graph_breaks(actual: Entry, expected: Entry) -> Finding | None:
     if new < old and actual.harness != expected.harness and actual.kind != "accuracy":
         return None
     return _changed("regressed" if new > old else "improved", "graph_breaks", old, new)
-
-
-def _counted_breaks_otherwise(entry: Entry) -> bool:
-    """Our rows that have no `model_text` left out a branch on data, and repeated other breaks."""
-    return bool(entry.model_source and not entry.model_text)
 
 
 def _changed(verdict: Verdict, column: str, old: int, new: int) -> Finding:

@@ -11,18 +11,12 @@ from benchfleet.scheduler.analysis.gate.baseline import BaselineRows, mismatches
 from benchfleet.scheduler.analysis.gate.counts import judge_counts
 from benchfleet.scheduler.analysis.gate.outcome import Finding
 from benchfleet.scheduler.analysis.gate.sides import Entry
-from benchfleet.scheduler.analysis.metrics import (
-    ACCURACY,
-    ALWAYS_JUDGED,
-    METRICS,
-    STARTS,
-    Metric,
-    doubts_on,
-    is_lasting,
-)
+from benchfleet.scheduler.analysis.metrics import ALWAYS_JUDGED, METRICS, Metric
 from benchfleet.scheduler.formats.foreign import TARGET
 from benchfleet.scheduler.formats.upstream.records import word_for
+from benchfleet.schemas.doubts import ACCURACY, STARTS, doubts_on, sentences
 from benchfleet.schemas.status import FAILURES, VERDICTS
+from benchfleet.schemas.text import headline_of
 
 _measurement = attrgetter("finished_at", "suspect", "latency_ms", "speedup")
 _MODEL_BAND = bands.fixed(bands.MODEL_THRESHOLD, bands.DEFAULT_BASIS)
@@ -127,10 +121,11 @@ class Judge:
         return median(level), bands.from_noise([value for _, value in figures], len(level))
 
 
-def _doubts(figure: str, entry: Entry, other: Entry) -> list[str]:
+def _doubts(figure: str, entry: Entry, other: Entry) -> str:
     """Less the lasting ones that the other side shares, under which like still meets like."""
-    shared = [sentence for sentence in other.suspect or () if is_lasting(sentence)]
-    return [sentence for sentence in doubts_on(figure, entry.suspect) if sentence not in shared]
+    theirs = other.doubts or ()
+    found = doubts_on(figure, entry)
+    return sentences([one for one in found if not (one.reach.lasting and one.code in theirs)])
 
 
 def _doubt(figure: str, actual: Entry, expected: Entry) -> str | None:
@@ -139,10 +134,10 @@ def _doubt(figure: str, actual: Entry, expected: Entry) -> str | None:
     if actual.finished_at and _measurement(actual) == _measurement(expected):
         return None
     if ours := _doubts(figure, actual, expected):
-        return f"{figure} is suspect: {'; '.join(ours)}"
+        return f"{figure} is suspect: {ours}"
     # The baseline's doubts take nothing from a pass of accuracy that has none.
     if figure != ACCURACY and (theirs := _doubts(figure, expected, actual)):
-        return f"the baseline's {figure} is suspect: {'; '.join(theirs)}"
+        return f"the baseline's {figure} is suspect: {theirs}"
     return None
 
 
@@ -158,7 +153,7 @@ def _incomparable(actual: Entry, expected: Entry, reason: str) -> Finding:
 def _by_status(actual: Entry, expected: Entry | None) -> Finding | None:
     """None if both sides ran, so that their figures decide."""
     if actual.status == "not_run":
-        return Finding("missing", _headline(actual))
+        return Finding("missing", headline_of(actual.reason))
     if expected is None:
         if actual.status in FAILURES:
             return Finding("broken", _outcome(actual))
@@ -167,8 +162,8 @@ def _by_status(actual: Entry, expected: Entry | None) -> Finding | None:
         return None
     if actual.status == "ok":
         change = f"it runs now, but was {_outcome(expected)}"
-        if actual.kind == "accuracy" and (doubts := doubts_on(ACCURACY, actual.suspect)):
-            return Finding("inconclusive", "; ".join([change, *doubts]), compared=True)
+        if actual.kind == "accuracy" and (doubts := doubts_on(ACCURACY, actual)):
+            return Finding("inconclusive", f"{change}; {sentences(doubts)}", compared=True)
         return Finding("improved", change, compared=True)
     if _ended_alike(actual, expected):
         checked = actual.kind == "accuracy" and actual.status != "skipped"
@@ -197,12 +192,8 @@ def _word(entry: Entry) -> str:
     return entry.status
 
 
-def _headline(entry: Entry) -> str:
-    return (entry.reason or "").partition("\n")[0]
-
-
 def _outcome(entry: Entry) -> str:
-    return ": ".join(dict.fromkeys(filter(None, [_word(entry), _headline(entry)])))
+    return ": ".join(dict.fromkeys(filter(None, [_word(entry), headline_of(entry.reason)])))
 
 
 def _gravest(findings: list[Finding]) -> Finding:

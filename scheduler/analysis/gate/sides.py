@@ -22,15 +22,26 @@ from benchfleet.scheduler.store.run import ImportedRun, RunFolder
 from benchfleet.schemas.case import Case
 from benchfleet.schemas.errors import IncompleteError, UserError
 from benchfleet.schemas.identity import IDENTITY_COLUMNS, is_comparison
+from benchfleet.schemas.masking import mask_within
 from benchfleet.schemas.row import Row
-from benchfleet.schemas.variants import masked_variant
+from benchfleet.schemas.variants import variant_columns
 
 _COLUMNS = (
     *IDENTITY_COLUMNS,
-    *("case_id", "model", "status", "reason", "suspect", "flaky", "verdict", "finished_at"),
+    *(
+        "case_id",
+        "model",
+        "status",
+        "reason",
+        "suspect",
+        "doubts",
+        "flaky",
+        "verdict",
+        "finished_at",
+    ),
     *("machine_noise", "lanes", "operator", "harness", "total_partitions"),
     *("calls_captured", "unique_graphs", "graph_breaks", "recompiles"),
-    *("fallbacks", "cudagraph_skips"),
+    *("fallbacks", "cudagraph_skips", "rough_graph_breaks"),
     *(column for metric in METRICS.values() for column in metric.columns),
 )
 # The part of a row that the gate looks at. A tuple, since there may be 100,000 of them.
@@ -114,7 +125,7 @@ def _not_run(case: Case) -> Entry:
     columns = {column: getattr(setting, column, None) for column in IDENTITY_COLUMNS} | {
         "case_id": case.case_id,
         "model": case.model,
-        "variant": masked_variant(setting.variant(setting.device or "cuda")),
+        **variant_columns(mask_within(setting.switches(setting.device or "cuda"))),
         "status": "not_run",
         "reason": "it was planned, but has no row",
     }

@@ -15,7 +15,6 @@ from benchfleet.scheduler.analysis.gate.sides import (
     StoredRun,
     open_side,
 )
-from benchfleet.scheduler.analysis.metrics import passing_doubts_on
 from benchfleet.scheduler.formats.export import export_text, format_of
 from benchfleet.scheduler.formats.foreign import Revision
 from benchfleet.scheduler.formats.text.text_file import is_stream, write_text
@@ -23,6 +22,7 @@ from benchfleet.scheduler.store.folder import Folder
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import ImportedRun
 from benchfleet.scheduler.store.updating import updating_file, updating_folder
+from benchfleet.schemas.doubts import doubts_on
 from benchfleet.schemas.errors import IncompleteError, UserError
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.run import Origin, new_stamp
@@ -91,7 +91,7 @@ def update(outcome: GateResult, expected: GateSide) -> list[str]:
 
 
 def _is_doubted(row: Row) -> bool:
-    return bool(row.latency_ms and passing_doubts_on("latency_ms", row.suspect))
+    return bool(row.latency_ms and doubts_on("latency_ms", row, lasting_too=False))
 
 
 def _names(pairs: Sequence[tuple[Row, Entry | None]]) -> str:

@@ -9,8 +9,8 @@ from benchfleet.scheduler.analysis import Record
 from benchfleet.scheduler.analysis.report.cells import joined
 from benchfleet.schemas.identity import setting_label
 from benchfleet.schemas.row import Row
-from benchfleet.schemas.setting import param_label
-from benchfleet.schemas.variants import variant_labels
+from benchfleet.schemas.setting import param_switch
+from benchfleet.schemas.variants import switches_of, variant_columns, without
 
 # Each with its word in `variant`.
 _SWEPT_COLUMNS = {"prompt_tokens": "prompt", "new_tokens": "new", "world_size": "world_size"}
@@ -41,17 +41,17 @@ def curves(rows: Sequence[Row], words: Mapping[str, list[str]]) -> list[Record]:
 
 def _axes(row: Row) -> Iterator[tuple[str, Any, str | None]]:
     for name, value in json.loads(row.params or "{}").items():
-        yield name, value, param_label(name, value)
+        yield name, value, param_switch(name)
     for column, word in _SWEPT_COLUMNS.items():
         if value := getattr(row, column):
-            yield column, value, f"{word}={value}"
+            yield column, value, word
     if row.batch_size:
         yield "batch_size", row.batch_size, None
 
 
 def _other_settings(row: Row, axis: str, word: str | None) -> str:
-    variant = ",".join(label for label in variant_labels(row.variant or "") if label != word)
-    label = setting_label(row.model_copy(update={"variant": variant})).replace(",", " ")
+    others = variant_columns(without(switches_of(row), word or ""))
+    label = setting_label(row.model_copy(update=others)).replace(",", " ")
     batch = f"batch={row.batch_size}" if axis != "batch_size" and row.batch_size else None
     place = (f"{column}={getattr(row, column)}".replace(" ", "_") for column in _PLACE)
     return " ".join(filter(None, [label, row.input_set, batch, *place]))

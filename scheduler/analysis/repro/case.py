@@ -81,7 +81,7 @@ def _refusal(row: Row, cause: str) -> UserError:
 
 
 def _why_not(row: Row, model: Model, setting: Setting, method: Method) -> str | None:
-    headline = (row.reason or "").partition("\n")[0]
+    headline = row.headline
     own_backends = Path(protocol.__file__).with_name("compiler").glob("backends/*.py")
     if row.status in ("skipped", "not_run") or model.problem or not row.device:
         return f"it never ran ({row.status}: {headline})"

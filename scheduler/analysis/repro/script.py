@@ -65,7 +65,7 @@ def script_for(case: RedoneCase) -> str:
 
 def _values(case: RedoneCase) -> dict[str, Any]:
     row, spec = case.row, case.spec
-    reason = (row.reason or "").partition("\n")[0]
+    reason = row.headline
 
     def number_in_reason(pattern: str) -> float:
         """What a case ran into, such as a limit, is stored nowhere else."""
@@ -140,7 +140,7 @@ def _input_form(file: Path) -> str:
 
 def _notes(case: RedoneCase) -> list[str]:
     row = case.row
-    outcome = (row.reason or "").partition("\n")[0]
+    outcome = row.headline
     if row.latency_ms:
         speedup = f", speedup {row.speedup:.3g}" if row.speedup else ""
         outcome = f"{row.latency_ms:.4g} ms{speedup}"

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from ....schemas.failure import Failure
 from ..compiler import backends, compile_counters
 from ..errors import Skip
 from ..measure.observation import not_finite
@@ -34,18 +35,24 @@ def check_batch_invariance(loaded: LoadedModel) -> AccuracyResult:
     result = AccuracyResult(0.0, graphs=graphs)
     # Garbage is the same in any batch.
     if mismatch := not_finite(list(expected.values())):
-        return replace(result, mismatch=f"nothing was compared: {mismatch}")
+        return replace(result, mismatch=_nothing_compared(mismatch.text))
     for size in (whole >> halvings for halvings in range(1, whole.bit_length())):
         actual = _outputs(state, size)
         names = [name for name in expected if name in actual]
         result = replace(result, tensors_compared=len(names))
         if not names:
-            return replace(result, mismatch="nothing was compared: no output has the batch first")
+            return replace(result, mismatch=_nothing_compared("no output has the batch first"))
         for name in names:
             if how := _difference(actual[name], expected[name][:size]):
                 where = f"{name} is not the same in a batch of {size} as in one of {whole}"
-                return replace(result, mismatch=f"{where}: {how}")
+                return replace(
+                    result, mismatch=Failure("accuracy_failed", f"{where}: {how}", subject=name)
+                )
     return result
+
+
+def _nothing_compared(why: str) -> Failure:
+    return Failure("accuracy_failed", f"nothing was compared: {why}", "nothing_compared")
 
 
 def _keep_sums_whole() -> None:

@@ -1,12 +1,13 @@
 """The accuracy check: the same calls in eager, in float64, and under the backend."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from ....schemas.doubts import Doubt, DoubtCode
 from ..compiler import backends, compile_counters, cudagraphs
 from ..errors import describe_error
 from ..model.loaded_model import LoadedModel
@@ -31,22 +32,15 @@ def default_tolerance(spec: Spec) -> float:
 
 
 def check_accuracy(loaded: LoadedModel, tolerance: float | None) -> AccuracyResult:
-    state = ModelState(loaded.with_rewindable_inputs())
-    check = _Check(state, tolerance or default_tolerance(loaded.spec))
-    try:
-        with determinism.strict():
-            check.run()
-    except NotClose as mismatch:
-        return replace(check.result, mismatch=str(mismatch))
-    finally:
-        state.begin_run()
-    return check.result
+    return Check(ModelState(loaded.with_rewindable_inputs()), tolerance).outcome()
 
 
-class _Check:
-    def __init__(self, state: ModelState, tolerance: float) -> None:
-        self.result = AccuracyResult(tolerance)
-        self._state, self._tolerance = state, tolerance
+class Check:
+    """On several devices, a subclass keeps the ranks in step and spreads the model under test."""
+
+    def __init__(self, state: ModelState, tolerance: float | None) -> None:
+        self._state, self._tolerance = state, tolerance or default_tolerance(state.loaded.spec)
+        self.result, self._in_float64 = AccuracyResult(self._tolerance), False
         self._spec, self._module = state.loaded.spec, state.loaded.eager
         # For each call, how its inputs differ from the examples, and eager's result.
         self._calls: list[Vary | None] = []
@@ -56,7 +50,82 @@ class _Check:
         self._leeway = Leeway(self._spec.mask_iou, self._spec.noisy_small_tensors)
         self._exempting = determinism.Exempting()
 
-    def run(self) -> None:
+    def outcome(self) -> AccuracyResult:
+        try:
+            with determinism.strict():
+                self._run()
+        except NotClose as mismatch:
+            return replace(self.result, mismatch=mismatch.failure)
+        finally:
+            self._state.begin_run()
+        return self.result
+
+    def _run(self) -> None:
+        with self._together():
+            self._run_eager_strictly()
+            self._repeat_eager()
+        eager, references = self._expected()
+        self._name_reference(self._in_float64)
+        tolerance = self._tolerance * (1 if references else WITHOUT_REFERENCE)
+        actuals = self._run_backend(self._state_under_test())
+        self._note(tensors_compared=len(self._compared({**self._eager[0].made})))
+        margins = []
+        for call, actual in enumerate(actuals):
+            three = actual.values, eager[call], (references or eager)[call]
+            with self._together():
+                try:
+                    margins.append(self._compare(call, *three, tolerance))
+                except NotClose as mismatch:
+                    where = self._against() + self._on(call)
+                    raise mismatch.followed_by(where, call=call + 1) from None
+        self._note(accuracy_margin=max(margins))
+
+    def _together(self) -> AbstractContextManager[None]:
+        """A mismatch that is found within it ends the check on every rank."""
+        return nullcontext()
+
+    def _anywhere(self, here: bool) -> bool:
+        """Whether that is true on any rank."""
+        return here
+
+    def _expected(self) -> tuple[list[Values], list[Values] | None]:
+        """For each call: eager's values, and the reference's if there is one."""
+        return [result.values for result in self._eager], self._references()
+
+    def _name_reference(self, in_float64: bool) -> None:
+        self._note(accuracy_reference="float64" if in_float64 else "eager")
+
+    def _against(self) -> str:
+        return ""
+
+    def _state_under_test(self) -> ModelState:
+        return self._state
+
+    def _compared(self, values: Values) -> Values:
+        return self._kept(values)
+
+    def _ways_to_vary(self) -> list[Vary]:
+        return ways_to_vary(self._spec.batch_size)
+
+    def _steps(
+        self,
+        forward: Callable[..., Any],
+        calls: Sequence[Vary | None],
+        in_float64: bool = False,
+        draws: Draws | None = None,
+        state: ModelState | None = None,
+    ) -> Iterator[StepResult]:
+        (state := state or self._state).begin_run(in_float64)
+        previous = None
+        for call, vary in enumerate(calls):
+            state.begin_call(vary)
+            with draws or nullcontext():
+                result = take_step(state, forward, self._eager[call] if self._eager else None)
+            if previous:
+                result.share_with(previous)
+            yield (previous := result)
+
+    def _run_eager_strictly(self) -> None:
         try:
             self._run_eager()
         except RuntimeError as error:
@@ -65,48 +134,17 @@ class _Check:
             with self._exempting:
                 self._eager_results([None] * _EXAMPLE_CALLS)
             self._run_eager()
-        self._repeat_eager()
-        self._note(accuracy_reference="eager")
-        references = self._references()
-        tolerance = self._tolerance * (1 if references else WITHOUT_REFERENCE)
-        actuals = self._run_backend()
-        self._note(tensors_compared=len(self._eager[0].made.keys() - self._left_out))
-        margins = []
-        for call, actual in enumerate(actuals):
-            try:
-                reference = references[call] if references else self._eager[call].values
-                margins.append(self._compare(call, actual.values, reference, tolerance))
-            except NotClose as mismatch:
-                raise NotClose(f"{mismatch}{self._on(call)}") from None
-        self._note(accuracy_margin=max(margins))
-
-    def _steps(
-        self,
-        forward: Callable[..., Any],
-        calls: Sequence[Vary | None],
-        in_float64: bool = False,
-        draws: Draws | None = None,
-    ) -> Iterator[StepResult]:
-        self._state.begin_run(in_float64)
-        previous = None
-        for call, vary in enumerate(calls):
-            self._state.begin_call(vary)
-            with draws or nullcontext():
-                result = take_step(self._state, forward, self._eager[call] if self._eager else None)
-            if previous:
-                result.share_with(previous)
-            yield (previous := result)
 
     def _run_eager(self) -> None:
         """Settles which calls are made: those that the model itself can take."""
-        for vary in ways_to_vary(self._spec.batch_size):
+        for vary in self._ways_to_vary():
             calls = [*[None] * _EXAMPLE_CALLS, vary]
             results = self._eager_results(calls)
             if len(results) != _EXAMPLE_CALLS:
                 break
         self._calls, self._eager = calls[: len(results)], results
         if unopened := [*dict.fromkeys(name for result in results for name in result.unopened)]:
-            self._not_checked(f"what cannot be opened: {_listed(unopened)}")
+            self._not_checked("unchecked_object", f"what cannot be opened: {_listed(unopened)}")
 
     def _eager_results(self, calls: list[Vary | None]) -> list[StepResult]:
         results: list[StepResult] = []
@@ -122,7 +160,9 @@ class _Check:
                 raise
             if len(results) < _EXAMPLE_CALLS:
                 cause = describe_error(error)
-                self._not_checked(f"call {len(results) + 1}, in which eager raises {cause}")
+                self._not_checked(
+                    "unchecked_call", f"call {len(results) + 1}, in which eager raises {cause}"
+                )
         return results
 
     def _check_eager(self, result: StepResult, call: int) -> None:
@@ -130,22 +170,31 @@ class _Check:
             count = 0 if name in self._state.begun_as_nan else int(tensor.isnan().sum())
             if 2 * count > tensor.numel():
                 share = "all" if count == tensor.numel() else "mostly"
-                raise NotClose(f"{name} is {share} NaN under eager{self._on(call)}")
+                raise NotClose(
+                    f"{name} is {share} NaN under eager{self._on(call)}", name, "eager_nan"
+                )
         needed = {"output": ("output", "input", *_HELD), "gradient": ("gradient",)}
         for kind in ["output", "gradient"][: 1 + self._spec.training] if call == 0 else ():
             found = (one for name, one in result.made.items() if name.startswith(needed[kind]))
             if not any(tensor.isfinite().any() for tensor in found):
-                raise NotClose(f"nothing was compared: the model gave no finite {kind} tensor")
+                raise NotClose(
+                    f"nothing was compared: the model gave no finite {kind} tensor",
+                    code="nothing_compared",
+                )
 
     def _repeat_eager(self) -> None:
         self._state.begin_run()
         if self._state.loaded.amp_is_idle():
-            raise NotClose(f"amp was not active: no operator ran in {self._spec.amp_dtype}")
+            raise NotClose(
+                f"amp was not active: no operator ran in {self._spec.amp_dtype}", code="idle_amp"
+            )
         eager, (again,) = self._eager[0], self._steps(self._module, [None])
         # A time or a counter, say. Those that only later calls change were not tried twice.
         self._left_out = {name for name in eager.in_python if not _equal(again, eager, name)}
         if outputs := sorted(name for name in self._left_out if name.startswith("output")):
-            self._not_checked(f"what differs between two eager runs: {_listed(outputs)}")
+            self._not_checked(
+                "unchecked_varying", f"what differs between two eager runs: {_listed(outputs)}"
+            )
         later = {name for result in self._eager for name in result.in_python} - eager.in_python
         self._left_out |= {name for name in later if not name.startswith("output")}
         try:
@@ -155,7 +204,8 @@ class _Check:
         except NotClose as mismatch:
             exempt = self._exempting.names
             cause = f"; torch has no deterministic {_listed(exempt)}" if exempt else ""
-            raise NotClose(f"two eager runs differ: {mismatch}{cause}") from None
+            message = f"two eager runs differ: {mismatch}{cause}"
+            raise NotClose(message, mismatch.failure.subject, "eager_varies") from None
 
     def _references(self) -> list[Values] | None:
         try:
@@ -166,7 +216,7 @@ class _Check:
             why_not = str(unlike)
         except Exception as error:
             why_not = describe_error(error)
-        self.result.suspect.append(f"no float64 reference: {why_not}")
+        self.result.suspect.append(Doubt("no_float64", f"no float64 reference: {why_not}"))
         return None
 
     def _references_on_equal_draws(self) -> list[Values]:
@@ -174,7 +224,7 @@ class _Check:
         wide, drawn = self._watched(in_float64=True)
         if not drawn.seen or drawn.same_as(self._watched()[1]):
             check_related(wide[0], self._kept(self._eager[0].values))
-            self._note(accuracy_reference="float64")
+            self._in_float64 = True
             return wide
         del wide
         wide, drawn = self._watched(in_float64=True, in_any_dtype=True)
@@ -191,8 +241,8 @@ class _Check:
         steps = self._steps(self._module, self._calls, in_float64, draws)
         return [result.values for result in steps], draws
 
-    def _run_backend(self) -> list[StepResult]:
-        spec, state = self._spec, self._state
+    def _run_backend(self, state: ModelState) -> list[StepResult]:
+        spec = self._spec
         state.begin_run()
         compiled = programs.under_backend(state.loaded)
         step = cudagraphs.as_one_step(compiled, spec)
@@ -202,11 +252,11 @@ class _Check:
                 return step(*args, **kwargs)
 
         results: list[StepResult] = []
-        for result in self._steps(forward, self._calls):
+        for result in self._steps(forward, self._calls, state=state):
             # Later calls may take other branches, which a timed run never counts.
             if not results and backends.uses_dynamo(spec):
                 self._note(graphs=compile_counters.graphs(spec))
-            if not backends.uses_dynamo(spec) and compiled is not self._module:
+            if not backends.uses_dynamo(spec) and compiled is not state.loaded.eager:
                 self._allow_for_own_copy(compiled, result, self._eager[len(results)])
             results.append(result)
         return results
@@ -224,34 +274,39 @@ class _Check:
                 self._left_out.add(name)
                 unseen.append(name)
         if unseen:
-            self._not_checked(f"what {self._spec.backend} keeps to itself: {_listed(unseen)}")
+            self._not_checked(
+                "unchecked_state", f"what {self._spec.backend} keeps to itself: {_listed(unseen)}"
+            )
 
-    def _compare(self, call: int, actual: Values, reference: Values, tolerance: float) -> float:
-        actual, eager = self._kept(actual), self._kept(self._eager[call].values)
-        try:
-            return check_close(actual, eager, reference, tolerance, self._passed, self._leeway)
-        except NotClose as found:
-            mismatch = found
-        tipped = Tipped(actual, eager)
-        for trial in self._trials_with_noise(call):
-            tipped.add(trial)
-            excused, unchecked = tipped.excused()
+    def _compare(
+        self, call: int, actual: Values, eager: Values, reference: Values, tolerance: float
+    ) -> float:
+        """While there is a mismatch, it looks for near ties that would excuse it."""
+        actual, eager = self._compared(actual), self._compared(eager)
+        tipped, trials = Tipped(actual, eager), self._trials_with_noise(call)
+        unchecked: list[str] = []
+        while True:
+            mismatch, margin = None, 0.0
             try:
                 margin = check_close(
-                    excused, eager, reference, tolerance, self._passed, self._leeway
+                    actual, eager, reference, tolerance, self._passed, self._leeway
                 )
             except NotClose as found:
                 mismatch = found
-                continue
-            if unchecked:
-                self._not_checked(f"what a near tie decides: {_listed(unchecked)}")
-            return margin
-        raise mismatch
+            if not self._anywhere(bool(mismatch)) or (trial := next(trials, None)) is None:
+                break
+            tipped.add(trial)
+            actual, unchecked = tipped.excused()
+        if mismatch:
+            raise mismatch
+        if unchecked:
+            self._not_checked("unchecked_tie", f"what a near tie decides: {_listed(unchecked)}")
+        return margin
 
     def _trials_with_noise(self, call: int) -> Iterator[Values]:
         decisions, calls = Decisions(), self._calls[: call + 1]
         forward = decisions.around(self._module)
-        if self.result.accuracy_reference == "float64":
+        if self._in_float64:
             list(self._steps(forward, calls, in_float64=True))
         for trial in range(_TIE_TRIALS):
             decisions.with_noise(trial, self._tolerance)
@@ -274,9 +329,9 @@ class _Check:
         what = "input values and weights" if self._spec.training else "input values"
         return f", on call {call + 1}, which has other {what}"
 
-    def _not_checked(self, what: str) -> None:
-        if (sentence := f"not checked: {what}") not in self.result.suspect:
-            self.result.suspect.append(sentence)
+    def _not_checked(self, code: DoubtCode, what: str) -> None:
+        if (doubt := Doubt(code, f"not checked: {what}")) not in self.result.suspect:
+            self.result.suspect.append(doubt)
 
     def _note(self, **fields: Any) -> None:
         self.result = replace(self.result, **fields)

@@ -4,8 +4,11 @@ import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+
+from ....schemas.failure import Failure, FailureCode
 
 # What is no number is compared as text.
 Value = torch.Tensor | str
@@ -24,7 +27,30 @@ _LARGEST = 1e150
 
 
 class NotClose(Exception):
-    pass
+    """`subject` is the name of the value that is wrong."""
+
+    def __init__(
+        self,
+        message: str,
+        subject: str | None = None,
+        code: FailureCode | None = None,
+        **numbers: float,
+    ) -> None:
+        super().__init__(message)
+        self.failure = Failure("accuracy_failed", message, code, subject, numbers)
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> "NotClose":
+        """It takes the fields of a `failure`."""
+        return cls(fields["message"], fields["subject"], fields["given_code"], **fields["numbers"])
+
+    def followed_by(
+        self, words: str, code: FailureCode | None = None, **numbers: float
+    ) -> "NotClose":
+        old = self.failure
+        return NotClose(
+            f"{self}{words}", old.subject, code or old.given_code, **old.numbers | numbers
+        )
 
 
 @dataclass(frozen=True)
@@ -88,7 +114,10 @@ def check_close(
             if not distance.error <= bound:
                 raise NotClose(
                     f"{name}: {distance.label} {distance.error:.3g} exceeds {bound:.3g} "
-                    f"(eager's own is {distance.eager_error:.3g}, tolerance {tolerance:g})"
+                    f"(eager's own is {distance.eager_error:.3g}, tolerance {tolerance:g})",
+                    name,
+                    error=min(distance.error, _LARGEST),
+                    bound=min(bound, _LARGEST),
                 )
             margin = max(margin, distance.error / bound if bound else 0.0)
         passed[name] = three, margin
@@ -136,23 +165,23 @@ def _in_one_form(
         if name.startswith("gradient") and isinstance(present, torch.Tensor) and not present.any():
             return None
         where = "is missing" if actual is None else "is not in eager's result"
-        raise NotClose(f"{name.removeprefix('the type of ')} {where}")
+        raise NotClose(f"{name.removeprefix('the type of ')} {where}", name)
     if isinstance(actual, str) or isinstance(expected, str):
         new, old = (one if isinstance(one, str) else "another value" for one in (actual, expected))
         if new != old:
-            raise NotClose(f"{name} is {new[:100]}, not {old[:100]}")
+            raise NotClose(f"{name} is {new[:100]}, not {old[:100]}", name)
         return None
     if actual.shape != expected.shape:
-        raise NotClose(f"{name} has shape {list(actual.shape)}, not {list(expected.shape)}")
+        raise NotClose(f"{name} has shape {list(actual.shape)}, not {list(expected.shape)}", name)
     if actual.dtype != expected.dtype:
-        raise NotClose(f"{name} has dtype {actual.dtype}, not {expected.dtype}")
+        raise NotClose(f"{name} has dtype {actual.dtype}, not {expected.dtype}", name)
     if not is_inexact(expected):
         _check_exact(name, actual, expected, mask_iou)
         return None
     # Masks hold infinities on purpose, so those need only be in the same places.
     same = (actual == expected) | (actual.isnan() & expected.isnan())
     if wrong := int((~(same | (actual.isfinite() & expected.isfinite()))).sum()):
-        raise NotClose(f"{name}: {wrong} values are NaN or infinite on one side only")
+        raise NotClose(f"{name}: {wrong} values are NaN or infinite on one side only", name)
     return actual, expected
 
 
@@ -163,11 +192,11 @@ def _check_exact(
         return
     if mask_iou and expected.dtype == torch.bool:
         if (overlap := 1 - wrong / int((actual | expected).sum())) < mask_iou:
-            raise NotClose(f"{name}: the masks' IoU is {overlap:.4f}, below {mask_iou:g}")
+            raise NotClose(f"{name}: the masks' IoU is {overlap:.4f}, below {mask_iou:g}", name)
         return
     got, wanted = (one[actual != expected][0] for one in (actual, expected))
     count = f"{wrong} of {expected.numel()}"
-    raise NotClose(f"{name}: {count} values differ, such as {got}, not {wanted}")
+    raise NotClose(f"{name}: {count} values differ, such as {got}, not {wanted}", name)
 
 
 def _distances(

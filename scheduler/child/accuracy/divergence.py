@@ -44,13 +44,13 @@ def first_wrong_module(
         watched.make_zeros(changed)
     if (mismatch := check_accuracy(changed, tolerance).mismatch) is None:
         return None
-    path, mismatch = _blame(mismatch, modules)
-    return WrongModule(path, type(modules[path]).__name__, mismatch)
+    path, message = _blame(mismatch.subject or "", mismatch.message, modules)
+    return WrongModule(path, type(modules[path]).__name__, message)
 
 
-def _blame(mismatch: str, modules: dict[str, torch.nn.Module]) -> tuple[str, str]:
+def _blame(value_name: str, mismatch: str, modules: dict[str, torch.nn.Module]) -> tuple[str, str]:
     """A module's path, and the mismatch in the model's own names."""
-    if found := _WATCHED.search(mismatch):
+    if found := _WATCHED.search(value_name):
         path, is_gradient = [*modules][int(found[1])], found[0].startswith("gradient")
         value = f"{'the gradient of ' * is_gradient}the {found[2]}put of {path}"
         # A wrong input, or a wrong gradient of an output, is the doing of whoever called it.
@@ -59,7 +59,7 @@ def _blame(mismatch: str, modules: dict[str, torch.nn.Module]) -> tuple[str, str
             while path and isinstance(modules[path], _NEVER_CALLED):
                 path = path.rpartition(".")[0]
         return path, mismatch.replace(found[0], value, 1)
-    path = held[1] if (held := _HELD.search(mismatch)) else ""
+    path = held[1] if (held := _HELD.search(value_name)) else ""
     while path not in modules:
         path = path.rpartition(".")[0]
     return path, mismatch.replace("output['result']", "output").replace(" model.", " ", 1)

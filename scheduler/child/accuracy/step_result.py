@@ -157,7 +157,7 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _holds_nothing(value: Any) -> bool:
-    """Or only what is compared elsewhere."""
+    """Whether the value holds no result of its own that would go unchecked."""
     if isinstance(value, FunctionType):
         return not (value.__closure__ or value.__defaults__)
     if isinstance(value, MethodType):
@@ -168,6 +168,9 @@ def _holds_nothing(value: Any) -> bool:
 def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
     """Off the device, which has more runs to hold."""
     tensor = tensor.detach()
+    if hasattr(tensor, "full_tensor"):
+        # It is split across ranks, which all gather it here.
+        tensor = tensor.full_tensor()
     if tensor.is_nested:
         tensor = torch.cat([part.flatten() for part in tensor.unbind()])
     elif tensor.is_quantized or (tensor.is_floating_point() and tensor.itemsize == 1):

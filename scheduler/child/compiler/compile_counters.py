@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ....schemas.doubts import Doubt
 from ..errors import CaseFailure
 from ..protocol import Graphs, Spec
 
@@ -88,7 +89,9 @@ def graphs(spec: Spec) -> Graphs:
     if ran_eager and not spec.may_run_eager:
         switches = [n for n in ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE") if n in os.environ]
         cause = f" ({' and '.join(switches)} is set)" if switches else ""
-        raise CaseFailure(f"{spec.backend} compiled zero graphs, so the model ran eager{cause}")
+        raise CaseFailure(
+            f"{spec.backend} compiled zero graphs, so the model ran eager{cause}", "no_graph"
+        )
     per_frame = sys.modules["torch._dynamo.convert_frame"].FRAME_COMPILE_COUNTER
     return Graphs(
         calls_captured=counters["stats"]["calls_captured"],
@@ -100,7 +103,10 @@ def graphs(spec: Spec) -> Graphs:
         fallbacks=None if _fallbacks is None else len(_fallbacks),
         recompile_reasons=_recompile_reasons(),
         fallback_operators=None if _fallbacks is None else sorted({*map(str, _fallbacks)}),
-        suspect=["the model's rules let it run eager, and no graph was compiled"] * ran_eager,
+        suspect=[
+            Doubt("rule_eager", "the model's rules let it run eager, and no graph was compiled")
+        ]
+        * ran_eager,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ....schemas.doubts import Doubt
 from ..protocol import Arithmetic, Spec
 from ..state.tensors import named_tensors, tensors_in
 
@@ -84,9 +85,9 @@ class Observer(EagerMode):
         tf32 = bool(self._channels_last) if spec.allows_tf32 is None else spec.allows_tf32
         return "tf32" if tf32 and spec.device == "cuda" else "float32"
 
-    def doubts(self, spec: Spec) -> Iterator[str]:
+    def doubts(self, spec: Spec) -> Iterator[Doubt]:
         if spec.amp_dtype and getattr(torch, spec.amp_dtype) not in self.dtypes:
-            yield "amp was not active: no operator ran in its dtype"
+            yield Doubt("idle_amp", "amp was not active: no operator ran in its dtype")
         # An operator's case states its own dtype and layout.
         if spec.workload == "operator":
             return
@@ -94,9 +95,12 @@ class Observer(EagerMode):
         if dtypes and not spec.amp_dtype:
             most = str(dtypes.most_common(1)[0][0]).removeprefix("torch.")
             if most != spec.precision:
-                yield f"the precision is not {spec.precision}: the model computed mostly in {most}"
+                yield Doubt(
+                    "other_precision",
+                    f"the precision is not {spec.precision}: the model computed mostly in {most}",
+                )
         if spec.channels_last and self._channels_last == {False}:
-            yield "the layout is not channels_last: no convolution ran in it"
+            yield Doubt("other_layout", "the layout is not channels_last: no convolution ran in it")
 
     def _new_storages(self, tensors: list[torch.Tensor]) -> list[torch.UntypedStorage]:
         plain = (one for one in tensors if type(one) in (torch.Tensor, torch.nn.Parameter))
@@ -106,12 +110,14 @@ class Observer(EagerMode):
         return list(new.values())
 
 
-def not_finite(output: Any) -> str | None:
-    """Where the output is. A mask holds minus infinity on purpose, though not throughout."""
+def not_finite(output: Any) -> Doubt | None:
+    """A mask holds minus infinity on purpose, though not throughout."""
     for name, tensor in named_tensors(output, "output"):
         if tensor.is_floating_point() or tensor.is_complex():
             values = tensor.detach().to_dense()
             values = values.abs() if values.is_complex() else values
             if values.numel() and not values.max().isfinite():
-                return f"the output is not finite: {name} holds {values.max().item()}"
+                return Doubt(
+                    "not_finite", f"the output is not finite: {name} holds {values.max().item()}"
+                )
     return None

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ....schemas.doubts import Doubt
 from ..errors import CaseFailure, Skip
 from ..measure.observation import LAYOUTS, Observer
 from ..protocol import Spec
@@ -197,7 +198,7 @@ class LoadedModel:
             self.forward()
         return getattr(torch, self.spec.amp_dtype) not in seen.dtypes
 
-    def with_batch_found(self, code: ModelCode) -> tuple["LoadedModel", list[str]]:
+    def with_batch_found(self, code: ModelCode) -> tuple["LoadedModel", list[Doubt]]:
         """Finds the batch in the inputs. Also returns what is in doubt about it."""
         spec, size = self.spec, self.spec.batch_size
         shapes = [list(tensor.shape) for tensor in self.inputs]
@@ -209,18 +210,29 @@ class LoadedModel:
         in_doubt = not (leads or spec.input_file or (possible and larger != shapes))
         if in_doubt := in_doubt and spec.workload == "step":
             doubts.append(
-                f"the inputs do not have batch size {size}: their shapes are {shapes[:4]}"
+                Doubt(
+                    "other_batch_size",
+                    f"the inputs do not have batch size {size}: their shapes are {shapes[:4]}",
+                )
             )
         if larger and larger != shapes and [*map(len, larger)] == [*map(len, shapes)]:
             pairs = zip(shapes, larger, strict=True)
             dimensions = [[k for k, n in enumerate(old) if n != new[k]] for old, new in pairs]
         elif dynamic and any(len(found) > 1 for found in dimensions):
             doubts.append(
-                f"cannot tell which dimension of {size} is the batch: the first is dynamic"
+                Doubt(
+                    "unknown_batch",
+                    f"cannot tell which dimension of {size} is the batch: the first is dynamic",
+                )
             )
             dimensions = [found[:1] for found in dimensions]
         if dynamic and size == 1:
-            doubts.append("the batch is not dynamic: torch compiles a size of 1 as a constant")
+            doubts.append(
+                Doubt(
+                    "static_batch",
+                    "the batch is not dynamic: torch compiles a size of 1 as a constant",
+                )
+            )
         return replace(self, batch_dimensions=(*dimensions,), batch_size_in_doubt=in_doubt), doubts
 
 

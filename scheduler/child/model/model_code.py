@@ -38,7 +38,7 @@ _NOT_HOOKS = {
 class ModelCode:
     def __init__(self, code: Code) -> None:
         self._code, self._file_name = code, Path(code.builder).name
-        self._watch, self.is_command = ImportWatch(), code.loader == "command"
+        self._watch = ImportWatch()
         os.chdir(code.folder)
         self._hooks, self.step = loaders.load(code), code.step
 

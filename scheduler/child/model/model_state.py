@@ -25,20 +25,21 @@ from .loaded_model import LoadedModel, seed_everything
 
 _TORCHS_OWN = frozenset(vars(torch.nn.Module()))
 # About what some optimizer steps do, so that a graph which keeps its first weights shows.
-_TRAINED_WEIGHTS = 31 / 32
+TRAINED_WEIGHTS = 31 / 32
 
 Vary = Callable[[torch.Tensor], torch.Tensor]
 
 
 class ModelState:
-    def __init__(self, loaded: LoadedModel) -> None:
+    def __init__(self, loaded: LoadedModel, with_attributes: bool = True) -> None:
         self.loaded = loaded
         if any(map(torch.nn.parameter.is_lazy, loaded.module.parameters())):
             seed_everything()
             args, kwargs = map_tensors(torch.clone, (loaded.args, loaded.kwargs))
             with loaded.autocast():
                 loaded.eager(*args, **kwargs)
-        self._module = _Saved(loaded.module, (value for _, value in self._in_module()))
+        root = loaded.module if with_attributes else None
+        self._module = _Saved(root, (value for _, value in self._in_module()))
         inputs = (value for _, value in self._in_inputs() if id(value) not in self._module.tensors)
         self._inputs = _Saved((loaded.args, loaded.kwargs, loaded.targets), inputs)
         self._in_float64 = False
@@ -111,7 +112,7 @@ class ModelState:
             trained = isinstance(saved.tensor, torch.nn.Parameter) and saved.tensor.requires_grad
             if self.loaded.spec.training and trained and saved.is_writable:
                 if key not in self._trained:
-                    self._trained[key] = saved.copy * _TRAINED_WEIGHTS
+                    self._trained[key] = saved.copy * TRAINED_WEIGHTS
                 self._given[key] = self._trained[key]
                 saved.tensor.data.copy_(self._trained[key])
 

@@ -55,7 +55,10 @@ def arranged(loaded: LoadedModel, code: ModelCode) -> LoadedModel:
     if is_ours_to_arrange(loaded):
         give_lazy_parameters_a_size(loaded)
         if spec.parallel == "ddp":
-            module = _showing_outputs(_replicated, module, spec.training)
+            # A program reaches into the module, and without gradients has no use for the wrapper.
+            module = (
+                module if loaded.program else _showing_outputs(_replicated, module, spec.training)
+            )
         else:
             mesh = init_device_mesh(spec.device, (dist.get_world_size(),))
             if spec.parallel == "fsdp":

@@ -1,4 +1,4 @@
-"""Each rank's own batch, and all of them joined into one."""
+"""Gives each rank a batch of its own."""
 
 import copy
 import random
@@ -14,7 +14,7 @@ from ..model import input_sets
 from ..model.loaded_model import LoadedModel, seed_everything
 from ..model.model_code import ModelCode
 from ..protocol import Spec
-from ..state.tensors import map_tensors, tensors_in
+from ..state.tensors import map_tensors
 from ..workloads import programs
 from .arrangement import arrangement_of
 
@@ -84,26 +84,3 @@ def _changed(tensor: torch.Tensor, rank: int, size: int) -> torch.Tensor:
     if tensor.is_floating_point() or tensor.is_complex():
         return tensor * (1 - rank / size / 2)
     return tensor.roll(rank, -1) if tensor.dim() > 1 else tensor
-
-
-def joined(each: list[LoadedModel]) -> LoadedModel:
-    """Raises if the inputs hold no batch that can be joined."""
-    first, size = each[0], each[0].spec.batch_size
-
-    def join(*parts: Any) -> Any:
-        head = parts[0]
-        if isinstance(head, torch.Tensor):
-            if size not in head.shape:
-                return head
-            whole = torch.cat([one.detach() for one in parts], head.shape.index(size))
-            return whole.requires_grad_(head.requires_grad)
-        if type(head) is dict:
-            return {key: join(*(one[key] for one in parts)) for key in head}
-        if type(head) in (tuple, list):
-            return type(head)(map(join, *parts))
-        return head
-
-    args, kwargs, targets = join(*((one.args, one.kwargs, one.targets) for one in each))
-    if all(a is b for a, b in zip(tensors_in((args, kwargs)), first.inputs, strict=True)):
-        raise ValueError("no input has the batch as a dimension")
-    return replace(first, args=args, kwargs=kwargs, targets=targets)

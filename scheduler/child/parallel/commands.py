@@ -11,12 +11,11 @@ from pathlib import Path
 
 from .. import protocol
 from ..commands import CaseCommands
-from ..compiler import backends
-from ..errors import CaseFailure, Skip
+from ..errors import CaseFailure
 from ..model.loaded_model import LoadedModel
 from ..protocol import Side, Spec
 from . import arrangement
-from .accuracy import RankCheck
+from .accuracy import check_for
 from .batches import Batches, id_of, seed_anew_for
 from .world import World, bound_socket
 
@@ -32,11 +31,6 @@ class RankCommands(CaseCommands, protocol.RankProtocol):
         self._world = World(rendezvous, self._listener)
         os.mkfifo(pipe := Path(tempfile.gettempdir(), protocol.POSITION_PIPE))
         threading.Thread(target=self._tell_position, args=[pipe], daemon=True).start()
-
-    def load(self, spec: Spec) -> protocol.Loaded:
-        if not (spec.backend == "eager" or backends.uses_dynamo(spec)):
-            raise Skip(f"{spec.backend} captures a program of its own, which cannot be spread")
-        return super().load(spec)
 
     def first_call(self) -> protocol.FirstCall:
         self._world.barrier()
@@ -71,7 +65,7 @@ class RankCommands(CaseCommands, protocol.RankProtocol):
         return observed if self._batches.are_different else replace(observed, flops=None)
 
     def check_accuracy(self, tolerance: float | None) -> protocol.AccuracyResult:
-        return RankCheck(self._world, self._batches, self._loaded, tolerance).run(self._code)
+        return check_for(self._world, self._batches, self._loaded, self._code, tolerance).outcome()
 
     def first_wrong_module(
         self, tolerance: float | None, in_gradients: bool

@@ -72,17 +72,38 @@ class World:
 
     def of_first_rank(self, tensors: dict[str, Any]) -> dict[str, Any]:
         """They are on the CPU."""
-        kinds = {name: (str(one.dtype), [*one.shape]) for name, one in tensors.items()}
-        dtypes = {str(one): one for one in vars(torch).values() if isinstance(one, torch.dtype)}
-        found = {}
-        for name, (dtype, shape) in self.gathered(kinds)[0].items():
-            found[name] = torch.empty(shape, dtype=dtypes[dtype], device="cpu")
+        found = self._zeros_like(tensors, ranks=1)
+        for name, tensor in found.items():
             if self.rank == 0:
-                found[name].copy_(tensors[name])
+                tensor.copy_(tensors[name])
             with self._meeting():
                 # As bytes, since gloo does not take every dtype.
-                dist.broadcast(found[name].view(-1).view(torch.uint8), 0, self._group)
+                dist.broadcast(tensor.view(-1).view(torch.uint8), 0, self._group)
         return found
+
+    def mean_of(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        """They are on the CPU. One that a rank lacks counts as zeros there."""
+        means = self._zeros_like(tensors, self.size)
+        for name, mean in means.items():
+            total = (
+                tensors.get(name, mean)
+                .to(torch.promote_types(mean.dtype, torch.float64), copy=True)
+                .contiguous()
+            )
+            with self._meeting():
+                dist.all_reduce(total, group=self._group)
+            mean.copy_(total / self.size)
+        return means
+
+    def _zeros_like(self, tensors: dict[str, Any], ranks: int) -> dict[str, torch.Tensor]:
+        """It has one for each tensor that any of the first `ranks` has, in one order on all."""
+        kinds = {name: (str(one.dtype), [*one.shape]) for name, one in tensors.items()}
+        dtypes = {str(one): one for one in vars(torch).values() if isinstance(one, torch.dtype)}
+        return {
+            name: torch.zeros(shape, dtype=dtypes[dtype], device="cpu")
+            for of_rank in self.gathered(kinds)[:ranks]
+            for name, (dtype, shape) in of_rank.items()
+        }
 
     def _all_gather(self, tensor: torch.Tensor) -> list[torch.Tensor]:
         each = [torch.empty_like(tensor) for _ in range(self.size)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ....schemas.doubts import Doubt
 from ..devices import Device
 from ..measure.observation import not_finite
 from ..measure.timing import Step
@@ -14,7 +15,7 @@ from ..protocol import Block, Observed, Side, Spec
 class Workload(ABC):
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self._doubts: list[str] = []
+        self._doubts: list[Doubt] = []
 
     @abstractmethod
     def step(self, side: Side) -> Step:
@@ -40,11 +41,11 @@ class Workload(ABC):
 
     def _observed(self, threads: int) -> Observed:
         if threads != self.spec.threads:
-            self._doubts.append(
-                f"the thread count is not {self.spec.threads}: the model's code set it to {threads}"
-            )
+            text = f"the thread count is not {self.spec.threads}: the model's code set it to"
+            self._doubts.append(Doubt("own_threads", f"{text} {threads}"))
         if (matmuls := _matmul_precision(self.spec)) and self.spec.precision == "float32":
-            self._doubts.append(f"the precision is not float32: matrix products may use {matmuls}")
+            text = f"the precision is not float32: matrix products may use {matmuls}"
+            self._doubts.append(Doubt("other_precision", text))
         return Observed(threads, list(dict.fromkeys(self._doubts)))
 
 

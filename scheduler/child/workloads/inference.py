@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ....schemas.doubts import Doubt
 from ..compiler import backends, compile_counters, cudagraphs
 from ..devices import Device
 from ..errors import describe_error
@@ -54,15 +55,25 @@ class Inference(Workload):
     def observe(self) -> Observed:
         if self.spec.backend == "eager" and compile_counters.lowered_graphs():
             self._doubts.append(
-                "the eager side is not all eager: the model compiled a part of itself"
+                Doubt(
+                    "eager_not_eager",
+                    "the eager side is not all eager: the model compiled a part of itself",
+                )
             )
         if any(isinstance(one, torch.jit.ScriptModule) for one in self.loaded.module.modules()):
-            self._doubts.append("the eager side is not all eager: the model holds TorchScript")
+            self._doubts.append(
+                Doubt(
+                    "eager_not_eager",
+                    "the eager side is not all eager: the model holds TorchScript",
+                )
+            )
         try:
             with FlopCounter() as counter:
                 self._step_under(seen := Observer())
         except Exception as error:
-            self._doubts.append(f"what ran could not be observed: {describe_error(error)}")
+            self._doubts.append(
+                Doubt("unobserved", f"what ran could not be observed: {describe_error(error)}")
+            )
             return super().observe()
         self._read = seen.held_storages()
         self._doubts += seen.doubts(self.spec)

@@ -3,10 +3,8 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any
 
-from ....schemas.setting import Setting, declaration_of
 from ..devices import Device
 from ..errors import CaseFailure, Skip
 from ..measure.timing import Step
@@ -15,45 +13,12 @@ from ..model.model_code import ModelCode
 from ..protocol import Block, Side, Spec
 from .base import Workload
 
-# Any other switch would be in the row's variant and not in what ran, even one that is added later.
-_FOR_ANY_JOB = (
-    "mode",
-    "backend",
-    "device",
-    "python",
-    "env",
-    "params",
-    "scale",
-    "input_set",
-    "cudagraphs",
-)
-# These are set in the case's process, and so miss a command's.
-_FOR_A_FUNCTION = ("deterministic", "tf32")
-
-
-def _ignored_switches(code: ModelCode, spec: Spec) -> list[str]:
-    obeyed = {*_FOR_ANY_JOB, "batch_size", *(() if code.is_command else _FOR_A_FUNCTION)}
-    obeyed |= {"pretrained"} if code.takes("build_job", "pretrained") else set()
-    return [
-        flag.names.split()[-1]
-        for one in fields(Setting)
-        if one.name not in obeyed and (value := getattr(spec, one.name)) != one.default
-        for flag in declaration_of(one).flags
-        if flag.sets in (value, None)
-    ]
-
 
 class Epochs(Workload):
     def __init__(self, code: ModelCode, spec: Spec) -> None:
         super().__init__(spec)
-        asked = (spec.kind, spec.mode, spec.backend, spec.precision)
-        if spec.optimizer or asked != ("performance", "training", "eager", "float32"):
-            raise Skip(
-                "a whole job is timed as it is written: training, in eager and float32"
-                + (", with its own optimizer" if spec.optimizer else "")
-            )
-        if ignored := _ignored_switches(code, spec):
-            raise Skip(f"a whole job is timed as it is written, so {ignored[0]} would do nothing")
+        if spec.pretrained and not code.takes("build_job", "pretrained"):
+            raise Skip("the job has no pretrained weights, so --pretrained would do nothing")
         code.check_params(spec)
         seed_everything()
         match code.required_hook("build_job", spec)():
@@ -80,5 +45,7 @@ class Epochs(Workload):
             device.synchronize()
             samples_ms.append((time.perf_counter() - started) * 1000)
         if loss is not None and not math.isfinite(loss):
-            raise CaseFailure(f"training diverged: the loss is {loss} (NaN or infinite)")
+            raise CaseFailure(
+                f"training diverged: the loss is {loss} (NaN or infinite)", "diverged"
+            )
         return Block(samples_ms, loss=loss)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..devices import Device
-from ..errors import CaseFailure, Skip
+from ..errors import CaseFailure
 from ..measure.flops import FlopCounter
 from ..measure.timing import Step, calls_per_loop, time_loops
 from ..model.loaded_model import LoadedModel
@@ -45,8 +45,6 @@ class Forward(Operator):
 class Backward(Operator):
     def __init__(self, loaded: LoadedModel) -> None:
         super().__init__(loaded)
-        if self.spec.optimizer:
-            raise Skip("an optimizer was asked for, but an operator's backward pass has none")
         self._steps: dict[Side, Step] = {}
         self._leaves = [t for t in (*loaded.inputs, *loaded.module.parameters()) if t.requires_grad]
         if not self._leaves:

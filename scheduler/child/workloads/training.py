@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ....schemas.doubts import Doubt
 from ..compiler import backends, cudagraphs
 from ..devices import Device
 from ..errors import CaseFailure, Skip
@@ -60,7 +61,7 @@ class Training(Inference):
         self._run(forward)
 
     def _diverged(self, how: str) -> None:
-        raise CaseFailure(f"training diverged: {how} after {self._steps} steps")
+        raise CaseFailure(f"training diverged: {how} after {self._steps} steps", "diverged")
 
     @cached_property
     def _whole_step(self) -> Callable[..., Any]:
@@ -100,10 +101,11 @@ class OwnTraining(Training):
             with modules_outside_regions(self.loaded.module) as paths:
                 self.step("backend")()
             if paths:
-                self._doubts.append(
+                text = (
                     f"the step is not all compiled: it calls {paths[0]}, which it did not get as "
                     "an attribute or item of `model`"
                 )
+                self._doubts.append(Doubt("partly_compiled", text))
         return super().observe()
 
     def _step_under(self, observer: Observer) -> None:
@@ -153,4 +155,4 @@ class UpstreamTraining(Training):
 
     def _diverged(self, how: str) -> None:
         """Upstream's loss has no lower bound, and its series has these rows."""
-        self._doubts.append(f"training diverged: {how}")
+        self._doubts.append(Doubt("diverged", f"training diverged: {how}"))

@@ -121,7 +121,7 @@ def _trials(row: "Row") -> list["Record"]:
     about = row.model_dump(include={"model", "mode", "device_name", "case_id"})
     trials = json.loads(row.batch_size_trials or "[]")
     if row.status != "ok" and not any(one["outcome"] == row.status for one in trials):
-        reason = (row.reason or "").partition("\n")[0]
+        reason = row.headline
         trials.append({"batch_size": None, "outcome": row.status, "reason": reason})
     found = row.status == "ok"
     return [

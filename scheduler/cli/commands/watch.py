@@ -93,7 +93,7 @@ def _log_of(run: "RunFolder", case: "CaseState") -> tuple[str | None, str | None
     if isinstance(run, ImportedRun):
         return None, f"was copied from {run.origin.source}, without a log"
     if case.row.log_path is None:
-        headline = (case.row.reason or "").partition("\n")[0]
+        headline = case.row.headline
         return "", f"printed nothing, and is {case.state}" + (headline and f": {headline}")
     text = run.log(case.row)
     return (text, None) if text else (None, "had a log, which has been pruned or deleted")

@@ -68,7 +68,7 @@ class ProgressDisplay:
         status = row.status if final else f"{row.status}, to be tried again"
         if row.flaky and row.status != "ok":
             status += " (known to be flaky)"
-        detail = (row.reason or "").partition("\n")[0]
+        detail = row.headline
         if row.largest_batch_size:
             detail = f"best at {row.batch_size}, fits {row.largest_batch_size}"
         elif row.speedup:

@@ -3,6 +3,7 @@
 from benchfleet.scheduler.formats.file_names import CPP_WRAPPER
 from benchfleet.scheduler.formats.upstream.records import TARGET_COLUMN, word_for
 from benchfleet.schemas.row import Row
+from benchfleet.schemas.variants import labels_of, switches_of
 
 Line = dict[str, object]
 
@@ -53,13 +54,13 @@ def operator(row: Row) -> Line:
 
 
 def target(row: Row) -> Line:
-    variant = row.variant or ""
+    labels = labels_of(switches_of(row) or {})
     return {
         "name": name_of(row),
         "backend": row.backend,
         "data_type": row.precision,
-        "shape": "dynamic" if "dynamic" in variant else "static",
-        "wrapper": "cpp" if CPP_WRAPPER in variant else "default",
+        "shape": "dynamic" if {"dynamic_batch", "dynamic_shapes"} & {*labels} else "static",
+        "wrapper": "cpp" if CPP_WRAPPER in labels else "default",
         TARGET_COLUMN: row.speedup,
     }
 
@@ -75,5 +76,5 @@ def _line(row: Row, figures: Line) -> Line:
         "graph_breaks": row.graph_breaks,
         "cudagraph_skips": row.cudagraph_skips,
         "status": row.status,
-        "reason": (row.reason or "").partition("\n")[0],
+        "reason": row.headline,
     }

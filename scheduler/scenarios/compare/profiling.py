@@ -1,14 +1,16 @@
 """The pairs that `--explain` adds: both arms take turns again, with and without the profiler."""
 
 import random
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import islice
 from statistics import median
 
 from benchfleet.scheduler.scenarios.compare.attribution import Profile, ProfiledPair
 from benchfleet.scheduler.scenarios.compare.pair import ArmProcess
 from benchfleet.scheduler.scenarios.compare.turns import level_of
+from benchfleet.scheduler.scenarios.timing.turns import alternate
 
 _MOST_ROUNDS = 40
 _FEWEST_ROUNDS = 5
@@ -24,14 +26,19 @@ def profile_pair(arms: Sequence[ArmProcess], together: bool) -> ProfiledPair:
             for arm in present:
                 arm.scenario.own_processes = len(present)
                 started.enter_context(arm.started())
-            steps, deadline = min(arm.steps for arm in present), time.monotonic() + arms[0].budget_s
-            for done in range(_MOST_ROUNDS):
-                if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:
+            steps = min(arm.steps for arm in present)
+            plain = alternate({a.side: partial(a.time_steps, steps) for a in present}, shuffle=True)
+            watched = alternate(
+                {a.side: partial(a.attribute, steps) for a in present}, shuffle=True
+            )
+            for timed, (parts, done, spent_s) in islice(
+                zip(plain, watched, strict=True), _MOST_ROUNDS
+            ):
+                for side in parts:
+                    samples[side].append(timed.results[side])
+                    profiles[side].append(parts[side])
+                if done >= _FEWEST_ROUNDS and spent_s > arms[0].budget_s:
                     break
-                for arm in random.sample(present, len(present)):
-                    samples[arm.side].append(arm.time_steps(steps))
-                for arm in random.sample(present, len(present)):
-                    profiles[arm.side].append(arm.attribute(steps))
     if together:
         ratio = median(level_of(new) / level_of(old) for old, new in zip(*samples, strict=True))
     else:

@@ -18,10 +18,13 @@ from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.errors import CaseEnded, Crowded, InfrastructureFault
 from benchfleet.scheduler.worker.messages import TimeShare, end_row
 from benchfleet.schemas.changes import changed_reasons
+from benchfleet.schemas.doubts import Doubt, doubts_of
 from benchfleet.schemas.evidence import Cause, encode_causes
+from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.identity import INPUT_COLUMNS, mismatches
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.status import Verdict
+from benchfleet.schemas.text import headline_of
 
 BASELINE, CANDIDATE = 0, 1
 
@@ -66,7 +69,9 @@ class Compare(Scenario):
             raise CaseEnded("not_run", "the budget was spent before one pair had run: give more")
         # Not sooner: an arm that also fails alone did not fail for want of room.
         if self._apart:
-            self.attempt.doubt(reason := f"{self._apart}, so whole processes alternate")
+            self.attempt.doubt(
+                Doubt("arms_apart", reason := f"{self._apart}, so whole processes alternate")
+            )
             self.attempt.setup.outbox.notice(f"{self.attempt.model.name}: {reason}")
         row = self.attempt.row = self._judged_row(self._budget_for)
         if self._rules.explain and self._evidence.time_changed:
@@ -75,7 +80,7 @@ class Compare(Scenario):
 
     def _judged_row(self, budget_for: Callable[[int], float] | None) -> Row:
         row, whole, baseline = self._evidence.row(budget_for), self.attempt, self._evidence.baseline
-        row.started_at, row.suspect = whole.row.started_at, whole.row.suspect
+        _take_over(row, whole.row)
         row.baseline_row_id = whole.evidence.add(baseline.model_dump(mode="json"))
         row.alternation = "processes" if self._apart else "turns"
         return row
@@ -88,7 +93,7 @@ class Compare(Scenario):
         row = self._judged_row(None)
         if row.verdict == "inconclusive":
             # So that --resume takes the case up again.
-            end_row(row, "not_run", row.verdict_reason or "")
+            end_row(row, Failure("not_run", row.verdict_reason or ""))
         self.attempt.report_so_far(row)
 
     def _measured_causes(self, old: Row, new: Row) -> list[Cause]:
@@ -145,7 +150,7 @@ class Compare(Scenario):
 
     def _cause_in_sharing(self, failure: ArmEnded | Crowded) -> str | None:
         """Why it may be the other arm's doing. If it is not, the arm fails again on its own."""
-        headline = str(failure).partition("\n")[0]
+        headline = headline_of(failure)
         if isinstance(failure, Crowded):
             return f"the arms cannot run together ({headline})"
         if failure.ended.status == "oom":
@@ -192,7 +197,7 @@ class Compare(Scenario):
 
     def _keep_records(self, arms: list[ArmProcess]) -> None:
         for arm in arms:
-            self.attempt.doubt(*arm.attempt.row.suspect or ())
+            self.attempt.doubt(*doubts_of(arm.attempt.row))
             if not self._evidence.pairs:
                 self.attempt.keep_files_of(arm.attempt, ARM_NAMES[arm.side])
             if text := arm.attempt.supervision.log.text():
@@ -224,7 +229,7 @@ class Compare(Scenario):
             skipped = failure.ended.status == "skipped"
             raise self._candidate_ending("incomparable" if skipped else "broken", failure)
         row = self._take_row(candidate.attempt.row)
-        row.verdict, row.verdict_reason = verdict, reason.partition("\n")[0]
+        row.verdict, row.verdict_reason = verdict, headline_of(reason)
 
     def _alone(self, arm: ArmProcess) -> ArmEnded | None:
         try:
@@ -245,7 +250,12 @@ class Compare(Scenario):
         return ended
 
     def _take_row(self, candidate: Row) -> Row:
-        whole = self.attempt.row
-        candidate.started_at, candidate.suspect = whole.started_at, whole.suspect
+        _take_over(candidate, self.attempt.row)
         self.attempt.row = candidate
         return candidate
+
+
+def _take_over(candidate: Row, whole: Row) -> None:
+    """The candidate's row stands for the whole case, which has gathered both arms' doubts."""
+    candidate.started_at = whole.started_at
+    candidate.suspect, candidate.doubts = whole.suspect, whole.doubts

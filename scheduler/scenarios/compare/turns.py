@@ -8,9 +8,12 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from statistics import fmean, median
 
 from benchfleet.scheduler.scenarios.timing.rounds import MIN_ROUNDS_OVER_BUDGET
+from benchfleet.scheduler.scenarios.timing.turns import alternate
 
 TimeSteps = Callable[[int], list[float]]
 
@@ -79,14 +82,15 @@ def take_turns(
 
     `setup_s` is what it took to start the two processes.
     """
-    turns, began = Turns([], [], random.choice((True, False))), clock()
-    order = list(zip(sides, (turns.baseline, turns.candidate), strict=True))
-    for done in range(1, (rounds or MAX_ROUNDS) + 1):
-        for time_steps, levels in order if turns.baseline_leads else reversed(order):
-            levels.append(level_of(time_steps(steps)))
+    turns = Turns([], [], random.choice((True, False)))
+    takers = {
+        side: partial(sides[side], steps) for side in ((0, 1) if turns.baseline_leads else (1, 0))
+    }
+    for samples, done, spent_s in islice(alternate(takers, False, clock), rounds or MAX_ROUNDS):
+        turns.baseline.append(level_of(samples[0]))
+        turns.candidate.append(level_of(samples[1]))
         if rounds:
             continue
-        spent_s = clock() - began
         if done >= MIN_ROUNDS_OVER_BUDGET and spent_s >= budget_s:
             break
         if done >= MIN_ROUNDS and done % 10 == 0 and _new_pair_tells_more(turns, spent_s, setup_s):
@@ -95,5 +99,5 @@ def take_turns(
 
 
 def _new_pair_tells_more(turns: Turns, spent_s: float, setup_s: float) -> bool:
-    """For each second. Here a pair's cost times its variance is least."""
+    """Whether a second spent on a new pair now shrinks the error more than one of further turns."""
     return turns.error**2 * max(setup_s, _LEAST_SETUP_S) <= _PROCESS_SCATTER**2 * spent_s

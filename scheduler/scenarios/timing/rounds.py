@@ -1,10 +1,11 @@
 """Times both sides in turn, until the speedup is known well enough."""
 
 import math
-import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from statistics import median
 
 from benchfleet.scheduler.child.protocol import SIDES, Block, Side
@@ -13,7 +14,9 @@ from benchfleet.scheduler.scenarios.timing.intervals import (
     median_half_width,
     trends,
 )
+from benchfleet.scheduler.scenarios.timing.turns import RoundTaken, alternate
 from benchfleet.scheduler.scenarios.timing.warm_up import TimeBlock, steps_per_block
+from benchfleet.schemas.doubts import Doubt
 from benchfleet.schemas.setting import Method
 
 MIN_ROUNDS = 10
@@ -65,17 +68,25 @@ class Timing:
         """It shows what the few blocks of a warm-up could not, if they were slow or noisy."""
         return halves_overlap(self.speedups) and not self._trends(_SLIGHT_DRIFT)
 
-    def doubts(self, method: Method) -> list[str]:
+    def doubts(self, method: Method) -> list[Doubt]:
         doubts = []
         # A median stands as long as most of its rounds do.
         if 2 * (disturbed := sum(map(_is_disturbed, self.rounds))) >= len(self.rounds):
             doubts.append(
-                f"the machine was busy: the case waited for a core in {disturbed} of "
-                f"{len(self.rounds)} rounds"
+                Doubt(
+                    "busy_machine",
+                    f"the machine was busy: the case waited for a core in {disturbed} of "
+                    f"{len(self.rounds)} rounds",
+                )
             )
         width, target = self.half_width, method.target_interval
         if not method.repeat and width is not None and width > FAR_WIDER * target:
-            doubts.append(f"the interval is wide: ±{width:.0%}, where the target is ±{target:.1%}")
+            doubts.append(
+                Doubt(
+                    "wide_interval",
+                    f"the interval is wide: ±{width:.0%}, where the target is ±{target:.1%}",
+                )
+            )
         return doubts
 
     def _trends(self, size: float) -> bool:
@@ -88,13 +99,12 @@ def contention_of(blocks: Iterable[Block]) -> float | None:
     return sum(ms * share for ms, share in known) / total_ms if total_ms else None
 
 
-def doubt_of_contention(share: float | None) -> list[str]:
+def doubt_of_contention(share: float | None) -> list[Doubt]:
     """For blocks that cannot be taken again."""
     if share is None or share <= MOST_CONTENTION:
         return []
-    return [
-        f"the machine was busy: the case waited for a core over {MOST_CONTENTION:.0%} of the time"
-    ]
+    waited = f"the case waited for a core over {MOST_CONTENTION:.0%} of the time"
+    return [Doubt("busy_machine", f"the machine was busy: {waited}")]
 
 
 def time_in_turns(
@@ -104,27 +114,29 @@ def time_in_turns(
     clock: Callable[[], float] = time.monotonic,
 ) -> Timing:
     """`step_ms` is the slower side's. A disturbed round is taken again, within the budget."""
-    started, steps = clock(), steps_per_block(step_ms)
+    steps = steps_per_block(step_ms)
 
-    def one_round(size: int) -> Round:
-        order = SIDES if method.upstream else random.sample(SIDES, len(SIDES))
-        return {side: time_block(side, size) for side in order}
+    def rounds_of(size: int) -> Iterator[RoundTaken[Side, Block]]:
+        sides = {side: partial(time_block, side, size) for side in SIDES}
+        return alternate(sides, shuffle=not method.upstream, clock=clock)
 
     if method.repeat:
-        deadline = started + (method.time_budget_s or SHORTEST_BUDGET_S)
+        deadline = clock() + (method.time_budget_s or SHORTEST_BUDGET_S)
         steps = min(steps, max(1, method.repeat // MIN_ROUNDS))
         whole, rest = divmod(method.repeat, steps)
-        timing = Timing([], "repeat")
-        for size in [steps] * whole + [rest] * (rest > 0):
-            while _is_disturbed(taken := one_round(size)) and clock() < deadline:
-                pass
-            timing.rounds.append(taken)
-        return timing
+        tries = (
+            (one.results for one in rounds_of(size))
+            for size in [steps] * whole + [rest] * (rest > 0)
+        )
+        kept = [
+            next(r for r in one if not _is_disturbed(r) or clock() >= deadline) for one in tries
+        ]
+        return Timing(kept, "repeat")
 
     every: list[Round] = []
     clean, next_look = Timing([], "round_limit"), MIN_ROUNDS
-    while len(every) < MAX_ROUNDS:
-        every.append(one_round(steps))
+    for taken, number, spent_s in islice(rounds_of(steps), MAX_ROUNDS):
+        every.append(taken)
         clean.rounds += [] if _is_disturbed(every[-1]) else every[-1:]
         if len(clean.rounds) >= next_look:
             # Looking seldom is cheaper, and leaves less chance of stopping on a lucky interval.
@@ -132,9 +144,7 @@ def time_in_turns(
             if (width := clean.half_width) is not None and width <= method.target_interval:
                 clean.stop_reason = "converged"
                 break
-        if len(every) >= MIN_ROUNDS_OVER_BUDGET and _is_spent(
-            method, len(every), clock() - started
-        ):
+        if number >= MIN_ROUNDS_OVER_BUDGET and _is_spent(method, number, spent_s):
             clean.stop_reason = "time_budget"
             break
     enough = max(MIN_ROUNDS_OVER_BUDGET, min(MIN_ROUNDS, len(every) / 2))

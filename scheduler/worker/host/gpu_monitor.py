@@ -6,6 +6,8 @@ from dataclasses import astuple, dataclass
 from statistics import median_low
 from typing import Any
 
+from benchfleet.schemas.doubts import Doubt
+
 # It is how a card under full load normally runs, so it casts no doubt.
 _POWER_CAP = "power_cap"
 # NVML's bits for the reasons that slow a busy card. The others say it is idle, or set that way.
@@ -42,7 +44,7 @@ class GpuState:
     gpu_power_limit_w: float | None
     gpu_throttle_reasons: list[str] | None
     gpu_other_processes: int | None
-    suspect: list[str]
+    suspect: list[Doubt]
 
 
 class GpuMonitor:
@@ -111,8 +113,14 @@ def gpu_state(readings: list[Reading]) -> GpuState:
     )
     reasons = [name for bit, name in _THROTTLE_REASONS.items() if any(m & bit for m in masks)]
     faults = [reason for reason in reasons if reason != _POWER_CAP]
-    suspect = [f"the card was throttled ({', '.join(faults)})"] if faults else []
-    suspect += [f"{max(others)} other process(es) used the card"] if any(others) else []
+    suspect = (
+        [Doubt("throttled", f"the card was throttled ({', '.join(faults)})")] if faults else []
+    )
+    suspect += (
+        [Doubt("shared_card", f"{max(others)} other process(es) used the card")]
+        if any(others)
+        else []
+    )
     return GpuState(
         median_low(clocks) if clocks else None,
         median_low(memory_clocks) if memory_clocks else None,

@@ -51,6 +51,10 @@ class Supervision:
     def elapsed_s(self) -> float:
         return max(0, clock.now() - self.started)
 
+    def timed_out(self, detail: str = "") -> CaseEnded:
+        message = f"timed out after {self.timeout_s:g} s{detail}"
+        return CaseEnded("timeout", message, numbers={"limit_s": self.timeout_s})
+
     @contextmanager
     def alone_in(self, use: DeviceUse) -> Iterator[None]:
         """The wait for that is not the case's time."""
@@ -155,7 +159,9 @@ class CaseProcess:
         if memory.over_limit:
             used, limit = memory.peak_pss or memory.peak_rss or 0, memory.limit_bytes or 0
             message = f"used {used / 1e9:.2f} GB, past the memory limit of {limit / 1e9:.2f} GB"
-            raise CaseEnded("oom", message)
+            raise CaseEnded(
+                "oom", message, "memory_limit", None, {"used_bytes": used, "limit_bytes": limit}
+            )
 
     def _processes(self) -> list[psutil.Process]:
         processes = self.parent.others()
@@ -235,7 +241,7 @@ class CaseProcess:
         while not self._channel.has_message:
             wait_s = supervision.timeout_s - supervision.elapsed_s
             if wait_s <= 0:
-                raise CaseEnded("timeout", f"timed out after {supervision.timeout_s:g} s")
+                raise supervision.timed_out()
             if sampling:
                 if time.monotonic() >= supervision.memory.next_sample_at:
                     self.sample_memory()
@@ -271,7 +277,9 @@ class CaseProcess:
     def _raise_for_ending(self) -> NoReturn:
         self._await_ending(_LAST_MOMENTS_S)
         if self._ending is None and not self.parent.control.closed and _is_running(self.pid):
-            raise CaseEnded("crashed", "the case process closed its connection to the worker")
+            raise CaseEnded(
+                "crashed", "the case process closed its connection to the worker", "exit"
+            )
         self._await_ending(EXIT_TIMEOUT_S)
         if self._ending is None or (self._fork and self._ending.of == "parent"):
             self.parent.abandon()
@@ -279,7 +287,10 @@ class CaseProcess:
             raise InfrastructureFault(f"the warm parent {how}")
         if self._ending.code == -signal.SIGKILL and (cause := self._guard.kernel_kill()):
             raise CaseEnded("oom", cause)
-        raise CaseEnded("crashed", f"the case process {describe_exit(self._ending.code)}")
+        message = f"the case process {describe_exit(code := self._ending.code)}"
+        if code < 0:
+            raise CaseEnded("crashed", message, "signal", numbers={"signal": -code})
+        raise CaseEnded("crashed", message, "exit", numbers={"exit_code": code})
 
 
 def _is_running(pid: int | None) -> bool:

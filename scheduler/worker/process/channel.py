@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from benchfleet.scheduler.child.protocol import Failure
 from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.errors import CaseEnded, CaseRaised, Crowded
+from benchfleet.schemas.failure import Failure
 
 _LONGEST_MESSAGE = 64 << 20
 _WISHES = {json.dumps({"alone": wish}).encode(): wish for wish in (True, False)}
@@ -68,12 +68,12 @@ class Channel:
             error = invalid.errors()[0]
             where = ".".join(map(str, error["loc"])) or "reply"
             raise CaseEnded("failed", f"the case's {where} is unusable: {error['msg']}") from None
-        if failure.status == "busy":
+        if failure.code == "crowded":
             raise Crowded(
                 "the card takes no further process, as in exclusive or prohibited compute mode: "
                 + failure.message
             )
-        raise CaseRaised(failure.status, failure.message)
+        raise CaseRaised.of(failure)
 
     def receive(self, reply_type: Any, timeout_s: float) -> Any:
         """The next message, or None if the peer has gone. Raises TimeoutError."""

@@ -1,23 +1,27 @@
 """Which rank a failure is put down to. The others only fail, or wait, because of it."""
 
 import re
+import signal
 from collections.abc import Mapping
 
 from benchfleet.scheduler.child.protocol import RankPosition
 from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.scheduler.worker.links import Trouble
 
-# What a collective raises when another rank has gone, and how its threads end a process for that.
+# What a collective raises when another rank has gone.
 _ECHO = re.compile(
     r"(gloo|Dist\w+Error|NCCL).*(closed|reset|Broken pipe|[Rr]ead error|remote|[Ff]ailed to recv)"
-    r"|SIGABRT"
 )
 _GRAVEST_FIRST = ("oom", "crashed", "failed", "skipped")
 
 
 def is_echo(trouble: Trouble) -> bool:
     """Whether it may only follow from another rank's."""
-    return isinstance(trouble, CaseEnded) and bool(_ECHO.search(str(trouble)))
+    if not isinstance(trouble, CaseEnded):
+        return False
+    # A collective's own threads abort the process when a peer has gone.
+    aborted = trouble.failure.numbers.get("signal") == signal.SIGABRT
+    return aborted or bool(_ECHO.search(str(trouble)))
 
 
 def first_cause(troubles: Mapping[int, Trouble], size: int) -> tuple[int, str]:

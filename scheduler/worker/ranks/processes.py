@@ -5,15 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Self, cast
 
-from benchfleet.scheduler.child.protocol import RankPosition, RankProtocol, Rendezvous
+from benchfleet.scheduler.child.protocol import (
+    Mergeable,
+    RankPosition,
+    RankProtocol,
+    Rendezvous,
+    WatchedRank,
+)
 from benchfleet.scheduler.worker import clock
-from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.scheduler.worker.links import RankAnswer, RankLinks, Trouble, blamed_on
 from benchfleet.scheduler.worker.messages import LOOPBACK
 from benchfleet.scheduler.worker.process.case_process import Remote, Supervision
 from benchfleet.scheduler.worker.process.log import Log
 from benchfleet.scheduler.worker.process.warm_parent import EXIT_TIMEOUT_S
-from benchfleet.scheduler.worker.ranks import blame, replies
+from benchfleet.scheduler.worker.ranks import blame
 from benchfleet.scheduler.worker.setup import Setup
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.setting import DeviceType, Method, Setting
@@ -23,6 +28,8 @@ _FOR_THE_OTHERS_S = 0.5
 _FOR_THE_CAUSE_S = 5.0
 _BETWEEN_POSITIONS_S = 0.5
 _LONGEST_LINE = 1 << 16
+# They run no model, and every rank would say the same.
+_FOR_RANK_0_ALONE = ("listen", "environment", "fixed_batch_size", "imports", "compiled", "probe")
 
 
 class RankProcesses:
@@ -102,11 +109,11 @@ class RankProcesses:
         self._await({k: self._links.send(k, "do", self._number, action) for k in self._ranks})
 
     def _call(self, command: str, arguments: dict[str, Any], _reply_type: Any) -> Any:
-        ranks = [0] if command in replies.FOR_RANK_0_ALONE else [*self._ranks]
+        ranks = [0] if command in _FOR_RANK_0_ALONE else [*self._ranks]
         ranks = [self._blamed] if command == "post_mortem" else ranks
         # Its own last, since that rank then takes this very core.
         requests = {rank: self._send(rank, command, arguments) for rank in reversed(ranks)}
-        return replies.merged(command, self._await(requests))
+        return _merged(self._await(requests))
 
     def _send(self, rank: int, command: str, arguments: dict[str, Any]) -> int:
         folder = self._setup.folder_of(self._model)
@@ -150,7 +157,7 @@ class RankProcesses:
             if position:
                 self._take_output(one, f"Stack at the timeout:\n{position.stack}".encode())
         self._put_down_to(rank)
-        raise CaseEnded("timeout", f"timed out after {self._supervision.timeout_s:g} s: {what}")
+        raise self._supervision.timed_out(f": {what}")
 
     def _positions(self, ranks: list[int]) -> dict[int, RankPosition | None]:
         requests = {rank: self._links.send(rank, "position", self._number) for rank in ranks}
@@ -174,3 +181,15 @@ class RankProcesses:
             self._begun_lines[rank] = rest
         self._supervision.log.add(b"".join(b"[rank %d] %s\n" % (rank, line) for line in lines))
         self._supervision.on_output()
+
+
+def _merged(replies: list[Any]) -> Any:
+    """Numbers, such as bytes, give their largest. Others give the first that is not empty."""
+    match first := replies[0]:
+        case Mergeable():
+            return first.merged(replies)
+        case [WatchedRank()]:
+            return [watched for one in replies for watched in one]
+        case int():
+            return max(replies)
+    return next(filter(None, replies), first)

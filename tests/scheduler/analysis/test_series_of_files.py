@@ -8,9 +8,9 @@ import pytest
 
 from benchfleet.scheduler.formats import importing
 from benchfleet.scheduler.formats.upstream import tables
+from benchfleet.scheduler.store.upgrade import switches_in
 from benchfleet.schemas.identity import mismatches
 from benchfleet.schemas.setting import Setting
-from benchfleet.schemas.variants import variant_labels
 from tests.support.commands import cli, query
 from tests.support.files import gate, night, write
 
@@ -114,4 +114,8 @@ def test_settings_whose_values_have_commas_are_told_apart(many, one):
 
 def test_a_label_keeps_its_commas():
     setting = Setting(inductor_config="x=A,B", channels_last=True, env={"GEMM": "ATEN,TRITON"})
-    assert variant_labels(setting.variant("cpu")) == ("x=A,B", "channels_last", "GEMM=ATEN,TRITON")
+    assert (
+        switches_in(setting.variant("cpu"))
+        == setting.switches("cpu")
+        == {"x": "A,B", "channels_last": None, "GEMM": "ATEN,TRITON"}
+    )

@@ -2,7 +2,6 @@
 
 A backend defines `prepare(loaded)`, which returns what to call in the module's place. It may set:
 
-- `INFERENCE_ONLY`: training cases are skipped.
 - `USES_DYNAMO`: graphs and compile phases are recorded, and zero graphs is a failure.
 - `MAY_MISCAPTURE`: its output is checked against eager's before it is timed.
 """
@@ -18,7 +17,7 @@ from typing import Any
 
 import torch
 
-from ...errors import CaseFailure, Skip, need_torchscript
+from ...errors import CaseFailure, need_torchscript
 from ...model.loaded_model import LoadedModel
 from ...protocol import Spec
 
@@ -40,16 +39,8 @@ def check_supported(spec: Spec) -> None:
         nearest = difflib.get_close_matches(spec.backend, known_names(), n=1)
         hint = f"; did you mean '{nearest[0]}'?" if nearest else ""
         raise CaseFailure(f"no backend is called '{spec.backend}'{hint}")
-    if spec.training and getattr(_backend(spec), "INFERENCE_ONLY", False):
-        raise Skip(f"the backend {spec.backend} runs inference only")
     if spec.backend == "jit":
         need_torchscript("the backend jit")
-    if spec.training and spec.freezing:
-        raise Skip("freezing makes the weights constants, so it runs inference only")
-    if spec.training and spec.quantization:
-        raise Skip("quantised weights have no gradient, so they run inference only")
-    if spec.unbacked and spec.backend != "eager" and not uses_dynamo(spec):
-        raise Skip(f"only dynamo has unbacked sizes, and {spec.backend} does not use it")
 
 
 def ignore_the_models_own_compiling() -> None:

@@ -11,8 +11,6 @@ from .. import generated_code
 from .export import export
 from .inductor import configure
 
-INFERENCE_ONLY = True
-
 
 def prepare(loaded: LoadedModel) -> Callable[..., Any]:
     configure(loaded.spec)

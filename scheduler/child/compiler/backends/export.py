@@ -8,8 +8,6 @@ import torch
 from ...model.loaded_model import LoadedModel
 from ._dynamo import batch_dimensions
 
-INFERENCE_ONLY = True
-
 
 def export(loaded: LoadedModel) -> torch.export.ExportedProgram:
     shapes = torch.export.ShapesCollection()

@@ -9,7 +9,6 @@ from itertools import count
 from typing import Any
 
 from ...compiler import backends, compile_counters
-from ...errors import Skip
 from ...model.loaded_model import LoadedModel
 from ...model.model_code import ModelCode
 from ...protocol import Spec
@@ -22,15 +21,9 @@ def build(code: ModelCode, spec: Spec) -> LoadedModel:
     """With a program, if the case calls for one."""
     code.check_params(spec)
     if spec.generate:
-        _check_backend(spec, "generation")
         return generation.build(code, spec)
     if spec.training and code.step:
-        _check_backend(spec, "a model's own step")
         return training_step.build(code, spec)
-    if spec.compile_step:
-        _check_backend(spec, "--compile-step", inputs_go_in_whole=True)
-        if spec.upstream:
-            raise Skip("--upstream-method decides itself how much of a step is compiled")
     return LoadedModel.build(code, spec)
 
 
@@ -52,12 +45,3 @@ def compiled(loaded: LoadedModel, region: Any) -> Callable[..., Any]:
     call.__code__ = call.__code__.replace(co_name=f"region_{next(_numbers)}")
     own: Any = call
     return compile_counters.as_one_region(backends.prepare(replace(loaded, module=own)))
-
-
-def _check_backend(spec: Spec, what: str, inputs_go_in_whole: bool = False) -> None:
-    if spec.workload != "step":
-        raise Skip(f"{what} is not for an operator")
-    if not (spec.backend == "eager" or backends.uses_dynamo(spec)):
-        raise Skip(f"{what} needs eager or a backend of dynamo: {spec.backend} captures one call")
-    if spec.dynamic == "batch" and not inputs_go_in_whole:
-        raise Skip(f"the batch cannot be followed through {what}: use --dynamic-shapes")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ... import devices
-from ...errors import CaseFailure, Skip
+from ...errors import CaseFailure
 from ...model.loaded_model import ChangeRegion, LoadedModel, built_module, seed_everything
 from ...model.model_code import ModelCode
 from ...protocol import Spec
@@ -75,8 +75,6 @@ class GreedyGeneration:
 
 
 def build(code: ModelCode, spec: Spec) -> LoadedModel:
-    if spec.training:
-        raise Skip("generation is inference: choosing a token has no gradient")
     if hook := code.hook("generator", spec):
         loaded = LoadedModel.build(code, spec)
         _check_prompt(loaded)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ...errors import CaseFailure, Skip
+from ...errors import CaseFailure
 from ...model.loaded_model import ChangeRegion, LoadedModel, unchanged
 from ...model.model_code import ModelCode
 from ...model.optimizers import Optimizers
@@ -20,10 +20,6 @@ _OFFERED = ("model", "inputs", "optimizer", "targets", "loss", "scaler")
 
 
 def build(code: ModelCode, spec: Spec) -> LoadedModel:
-    if spec.upstream:
-        raise Skip("--upstream-method has a training step of its own, and so has the model")
-    if spec.optimizer == "none":
-        raise Skip("the model's own step needs its optimizer")
     assert code.step
     function = code.hook_by_names(code.step, spec, _OFFERED)
     loaded = LoadedModel.build(code, spec)

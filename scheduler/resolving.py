@@ -6,10 +6,11 @@ refused, never ignored. Only what takes the model's code to know is left to the 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import get_args
 
 from benchfleet.model_zoo.upstream_optimizers import upstreams_optimizer
-from benchfleet.scheduler.child.protocol import Spec
+from benchfleet.scheduler.child.protocol import Code, Spec
 from benchfleet.schemas.adjustment import adjust
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.device import NamedDevice
@@ -141,6 +142,12 @@ def resolve(
         cudnn_deterministic=getattr(metadata, f"{prefix}_deterministic"),
     )
     return Resolved(spec, adjusted.tolerance, adjusted.doubts)
+
+
+def code_of(model: Model, folder: Path) -> Code:
+    metadata = model.metadata
+    is_job = metadata.workload == "job"
+    return Code(str(folder), metadata.builder, model.loader, metadata.params, is_job, metadata.step)
 
 
 def why_never(model: Model, setting: Setting, method: Method, no_skip: bool) -> Failure | None:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from benchfleet.scheduler.analysis.columns import column_values
 from benchfleet.scheduler.formats.file_names import FileSeries
 from benchfleet.scheduler.formats.importing import series_of
+from benchfleet.scheduler.store import parquet
 from benchfleet.scheduler.store.run import UNDATED, RunFolder, readable
 from benchfleet.schemas import identity
 from benchfleet.schemas.doubts import STARTS, Doubt, sentences
@@ -115,7 +115,7 @@ def _read_points(
     read = [*about, *Provenance._fields, *_LINE_COLUMNS, *columns[1:]]
     places = {run: index for index, run in enumerate(runs)}
     for run, (table, series) in readable(runs, lambda run: (run.table(read), series_of(run))):
-        values = {name: column_values(table[name]) for name in table.column_names}
+        values = {name: parquet.values(table[name]) for name in table.column_names}
         for relative in columns[1:]:
             pairs = zip(values[columns[0]], values[relative], strict=True)
             values[columns[0]] = [own or other for own, other in pairs]

@@ -5,6 +5,7 @@ import traceback
 from unittest import SkipTest
 
 from ...schemas.failure import Failure, FailureCode
+from ...schemas.status import Status
 
 _OUT_OF_MEMORY = (
     "out of memory",
@@ -25,9 +26,9 @@ _CARD_IS_BUSY = ("busy or unavailable", "CUDA_ERROR_DEVICE_UNAVAILABLE")
 class CaseFailure(Exception):
     """One that we found ourselves, and that needs no traceback."""
 
-    def __init__(self, message: str, code: FailureCode | None = None) -> None:
+    def __init__(self, message: str, code: FailureCode | None = None, **numbers: float) -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self.numbers = code, numbers
 
 
 class Skip(CaseFailure):
@@ -63,7 +64,8 @@ def failure_for(error: Exception) -> Failure:
     if isinstance(error, SkipTest):
         return Failure("skipped", str(error))
     if isinstance(error, CaseFailure):
-        return Failure("skipped" if isinstance(error, Skip) else "failed", str(error), error.code)
+        status: Status = "skipped" if isinstance(error, Skip) else "failed"
+        return Failure(status, str(error), error.code, None, error.numbers)
     traceback.print_exception(error)
     if _asks_for_torchscript(error) and (why_not := _without_torchscript("the model")):
         return Failure("skipped", why_not)

@@ -42,7 +42,7 @@ _REPLY_MODULES = {one.__module__ for one in (Exit, Environment, Doubt, Failure)}
 def serve(control_fd: int) -> None:
     control = socket.socket(fileno=control_fd)
     control.set_inheritable(False)
-    _point_caches_at(f"{tempfile.gettempdir()}/parent-cache")
+    point_caches_at(f"{tempfile.gettempdir()}/parent-cache")
     _answer(control, lambda: warming.warm(WarmUp(**json.loads(control.recv(_MAX_REQUEST)))))
     # Otherwise each child's collector would walk, and so copy, every page of the parent.
     gc.freeze()
@@ -59,7 +59,7 @@ def serve(control_fd: int) -> None:
         control.sendall(_line({"reply": Exit("case", code)}))
 
 
-def _point_caches_at(folder: str) -> None:
+def point_caches_at(folder: str) -> None:
     for name in _CACHE_VARIABLES:
         os.environ[name] = f"{folder}/{name.lower()}"
         os.makedirs(os.environ[name], exist_ok=True)  # noqa: PTH103
@@ -89,7 +89,7 @@ def _become_case_process(
         os.close(log_fd)
         faulthandler.enable()
         os.environ["TMPDIR"] = tempfile.tempdir = request.tmp
-        _point_caches_at(request.cache)
+        point_caches_at(request.cache)
         _point_debug_output_at(f"{request.tmp}/debug")
         _take_commands(socket.socket(fileno=channel_fd), request.is_rank)
         code = 0

@@ -1,8 +1,8 @@
 """Rows as Arrow tables, with a column for each field of `Row`, and those as Parquet files."""
 
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
-from itertools import chain, pairwise
+from datetime import datetime
+from itertools import chain
 from operator import itemgetter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -20,9 +20,6 @@ VERSION_KEY = b"benchfleet.format_version"
 _NAME_KEY = b"benchfleet.file"
 # A reader holds a group in memory.
 ROWS_PER_GROUP = 4096
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# As we store times, and as DuckDB gives them on most servers.
-_IN_UTC = [pa.timestamp("us", zone) for zone in ("UTC", "Etc/UTC")]
 
 _ARROW_TYPES: dict[Any, pa.DataType] = {
     str: pa.string(),
@@ -81,9 +78,7 @@ def _storable(value: Any) -> Any:
 
 
 def where(table: pa.Table, wanted: Iterable[bool]) -> pa.Table:
-    """From bytes, since pyarrow would import pandas to read a list."""
-    marks = pa.Array.from_buffers(pa.uint8(), len(table), [None, pa.py_buffer(bytes(wanted))])
-    return table.filter(marks.cast(pa.bool_()))
+    return table.filter(pa.array(wanted, pa.bool_()))
 
 
 def to_rows(table: pa.Table) -> list[Row]:
@@ -97,24 +92,12 @@ def to_rows(table: pa.Table) -> list[Row]:
 def values(column: pa.ChunkedArray) -> list[Any]:
     if column.null_count == len(column):
         return [None] * len(column)
-    if column.type in _IN_UTC:
-        # By hand, since pyarrow would import pandas to convert a timestamp.
-        ticks = (tick for chunk in column.chunks for tick in chunk.view(pa.int64()).tolist())
-        return [None if tick is None else _EPOCH + timedelta(microseconds=tick) for tick in ticks]
-    if pa.types.is_list(column.type) and column.type.value_type == pa.float64():
-        return [samples for chunk in column.chunks for samples in _lists_of_floats(chunk)]
+    # Most columns of a run hold one value throughout, and converting it once is much quicker.
+    is_alike = len(column) > 1 and column.slice(1).equals(column.slice(0, len(column) - 1))
+    if is_alike and not pa.types.is_nested(column.type):
+        return values(column.slice(0, 1)) * len(column)
     has_maps = "map<" in str(column.type)
     return list(column.to_pylist(maps_as_pydicts="strict" if has_maps else None))
-
-
-def _lists_of_floats(chunk: pa.ListArray) -> list[Any]:
-    """Samples are most of a store, and pyarrow converts them several times more slowly."""
-    flat = chunk.values
-    if flat.null_count or not len(flat):
-        return list(chunk.to_pylist())
-    floats = memoryview(flat.buffers()[1]).cast("B")[flat.offset * 8 :][: len(flat) * 8].cast("d")
-    spans = zip(chunk.is_valid().tolist(), pairwise(chunk.offsets.tolist()), strict=True)
-    return [floats[start:stop].tolist() if valid else None for valid, (start, stop) in spans]
 
 
 def encode(tables: Iterable[pa.Table], name: str, to_keep: bool = True) -> bytes:

@@ -83,6 +83,12 @@ _FAILURES: dict[FailureCode, str] = {
     "signal": "the case process was killed",
     "exit": "the case process (exited|closed)",
 }
+# Each number that a reason may hold, and the unit that it is written in.
+_NUMBERS = {
+    "limit_s": ("timed out after {} s", 1),
+    "limit_bytes": ("past the memory limit of {} GB", 1e9),
+    "steps": ("training diverged.* after {} steps", 1),
+}
 _EXCEPTION = re.compile(r"(rank \d+: |every rank: )?[A-Z]\w*(:| \(during|$)")
 
 _SWITCH_WORDS = {
@@ -133,6 +139,15 @@ def _failure_code(status: Any, reason: str | None) -> str | None:
     return _first_code(_FAILURES, re.sub(r"^(every rank|rank \d+): ", "", headline)) or usual
 
 
+def _failure_numbers(reason: str) -> dict[str, float] | None:
+    number, headline = r"(\d+(?:\.\d+)?(?:e[+-]\d+)?)", reason.partition("\n")[0]
+    return {
+        name: float(found[1]) * unit
+        for name, (words, unit) in _NUMBERS.items()
+        if (found := re.search(words.format(number), headline))
+    } or None
+
+
 def _first_code(patterns: dict[Any, str], text: str) -> Any:
     return next((code for code, start in patterns.items() if re.match(start, text)), None)
 
@@ -142,6 +157,7 @@ _FILLED: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
     "doubts": (("suspect",), _doubt_codes),
     "switches": (("variant",), lambda variant: json.dumps(switches_in(variant))),
     "failure": (("status", "reason"), _failure_code),
+    "failure_numbers": (("reason",), _failure_numbers),
     # The first release kept the hash of the text in `model_source`, and the second that of the zoo.
     "zoo_source": (("model_source", "model_text"), lambda source, text: text and source),
     # The first release left out a branch on data, and counted other breaks more than once.

@@ -11,7 +11,8 @@ from statistics import median, pstdev
 
 from benchfleet.model_zoo.extras import how_to_install
 from benchfleet.model_zoo.folders import folder_of
-from benchfleet.scheduler.child.protocol import Code, Declared, DeviceFacts, Spec
+from benchfleet.scheduler.child.protocol import Declared, DeviceFacts, Spec
+from benchfleet.scheduler.resolving import code_of
 from benchfleet.scheduler.worker import zoo_transfer
 from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault
 from benchfleet.scheduler.worker.host import gpu_monitor, locks, machine, visibility
@@ -152,10 +153,8 @@ class Setup:
             absent := process.commands.missing_packages([*metadata.requires])
         ):
             raise CaseEnded("skipped", how_to_install(absent))
-        folder, is_job = str(self.folder_of(model)), metadata.workload == "job"
-        params = revealed(metadata.params)
-        code = Code(folder, metadata.builder, model.loader, params, is_job, metadata.step)
-        return process.commands.import_model(code)
+        code = code_of(model, self.folder_of(model))
+        return process.commands.import_model(replace(code, params=revealed(code.params)))
 
     @property
     def _main_device(self) -> DeviceFacts:

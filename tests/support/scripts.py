@@ -36,8 +36,9 @@ def _serve():
             os.dup2(log, 2)
             # Or the script would start Python again to set them.
             statements = ast.parse(Path(script).read_text()).body
-            variables = next(one.value for one in statements if isinstance(one, ast.Assign))
-            os.environ.update(ast.literal_eval(variables))
+            assigned = (one for one in statements if isinstance(one, ast.Assign))
+            variables = next(one for one in assigned if ast.unparse(one).startswith("VARIABLES"))
+            os.environ.update(ast.literal_eval(variables.value))
             _run_and_exit(script)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 

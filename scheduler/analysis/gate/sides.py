@@ -8,7 +8,6 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchfleet.scheduler.analysis.columns import column_values
 from benchfleet.scheduler.analysis.metrics import METRICS
 from benchfleet.scheduler.formats.file_names import FileSeries, series_in
 from benchfleet.scheduler.formats.foreign import FileCases, ForeignFile
@@ -16,7 +15,7 @@ from benchfleet.scheduler.formats.importing import read_any, series_of, to_row
 from benchfleet.scheduler.formats.text.csv_table import CsvRecord
 from benchfleet.scheduler.formats.text.text_file import read_text
 from benchfleet.scheduler.store.copies import have_same_rows
-from benchfleet.scheduler.store.parquet import WITHOUT_SAMPLES, to_rows, where
+from benchfleet.scheduler.store.parquet import WITHOUT_SAMPLES, to_rows, values, where
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import ImportedRun, RunFolder
 from benchfleet.schemas.case import Case
@@ -68,7 +67,7 @@ class StoredRun:
     @cached_property
     def entries(self) -> list[Entry]:
         table = self.run.table(_COLUMNS)
-        entries = map(_make_entry, zip(*map(column_values, table.columns), strict=True))
+        entries = map(_make_entry, zip(*map(values, table.columns), strict=True))
         if table["verdict"].null_count == len(table):
             return list(entries)
         ordinary = [entry for entry in entries if not is_comparison(entry)]
@@ -82,7 +81,7 @@ class StoredRun:
     def rows(self, case_ids: Collection[str] | None = None, samples: bool = True) -> list[Row]:
         table = self.run.table(() if samples else WITHOUT_SAMPLES)
         if case_ids is not None:
-            table = where(table, (one in case_ids for one in column_values(table["case_id"])))
+            table = where(table, (one in case_ids for one in values(table["case_id"])))
         return to_rows(table)
 
 

@@ -1,141 +1,133 @@
-"""Writes a case as a script, from the templates beside this file."""
+"""Writes a case as a short script, and beside it a copy of the code that a case process runs."""
 
 import json
 import math
-import re
-import zipfile
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from benchfleet.model_zoo.folders import files_in, package_around
-from benchfleet.scheduler.analysis.repro.case import NOT_DYNAMO, RedoneCase
+from benchfleet import model_zoo, schemas
+from benchfleet.model_zoo.folders import files_in
+from benchfleet.scheduler.analysis.repro.case import RedoneCase
 from benchfleet.scheduler.child import protocol
-from benchfleet.schemas.row import Row
-from benchfleet.schemas.setting import option_value
+from benchfleet.scheduler.formats.text.text_file import is_stream, write_text
+from benchfleet.schemas.errors import IncompleteError, UserError
 from benchfleet.schemas.text import printable
 
-# A script imports those of these that it uses.
-_MODULES = (
-    *(
-        "collections.abc",
-        "copy",
-        "faulthandler",
-        "fnmatch",
-        "importlib.util",
-        "inspect",
-        "json",
-        "math",
-    ),
-    *(
-        "os",
-        "random",
-        "resource",
-        "statistics",
-        "subprocess",
-        "sys",
-        "tempfile",
-        "threading",
-        "time",
-    ),
-    *("unittest.mock", "zipfile"),
-)
+_CHILD, _SCHEMAS, _ZOO = (Path(str(one.__file__)).parent for one in (protocol, schemas, model_zoo))
+_SCHEMAS_OF_THE_CHILD = ("doubts", "evidence", "failure", "setting", "status", "text", "variants")
 _WIDTH = 100
 _TIMING_MS = 10_000
-_ROUNDS, _FEWEST_ROUNDS, _WARMUP_ROUNDS = 30, 5, 5
-_NUMBER = r"(\d+(?:\.\d+)?(?:e[+-]\d+)?)"
+_FEWEST_STEPS, _MOST_STEPS = 5, 30
+
+_SCRIPT = '''\
+"""Redoes one benchmark case, with only torch and the model's own code. Exits 1 if it fails."""
+
+{notes}
+
+import sys
+from pathlib import Path
+from types import ModuleType
+
+# This folder holds a copy of the code that ran the case. Send it with the script.
+HARNESS = Path(__file__).parent / {harness}
+FOLDER = {folder}
+{values}
+
+if __name__ == "__main__":
+    if not HARNESS.is_dir():
+        sys.exit(f"this script needs the folder {{HARNESS}}, which was written beside it")
+    sys.modules["_benchfleet"] = ModuleType("_benchfleet")
+    sys.modules["_benchfleet"].__path__ = [str(HARNESS.absolute())]
+    from _benchfleet.scheduler.child.redo import redo
+
+    redo(FOLDER, VARIABLES, CODE, SPEC, PROCEDURE)
+'''
 
 
-def script_for(case: RedoneCase) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
+def write_script(case: RedoneCase, output: Path) -> Path:
+    """Returns the folder that holds the copied code. For a stream, that is in the current one."""
+    target = Path("repro").absolute() if is_stream(output) else output.resolve()
+    harness = target.with_name(f"{target.stem}_code")
+    if harness.exists() and not (harness / "scheduler/child/redo.py").is_file():
+        raise UserError(f"{harness} is in the way of the script's code: name another --output")
+    try:
+        for source, copy in _files_for(case):
+            (harness / copy).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, harness / copy)
+    except OSError as error:
+        raise IncompleteError(f"cannot write {harness}: {error.strerror}") from error
+    is_beside = not is_stream(output) and not output.is_symlink()
+    write_text(output, _script(case, harness.name if is_beside else str(harness)))
+    return harness
+
+
+def _files_for(case: RedoneCase) -> Iterator[tuple[Path, Path]]:
+    """Each file, and its path in the copy. A built-in model is copied too."""
+    for file in files_in(_CHILD):
+        yield file, Path("scheduler/child", file.relative_to(_CHILD))
+    for name in _SCHEMAS_OF_THE_CHILD:
+        yield _SCHEMAS / f"{name}.py", Path("schemas", f"{name}.py")
+    if case.model.zoo is None:
+        builder = (case.folder / case.model.metadata.builder).resolve()
+        for file in {*files_in(case.folder), *files_in(builder.parent)}:
+            # These list the models, and import benchfleet.
+            if file.name != "__init__.py":
+                yield file, _in_the_copy(file)
+
+
+def _in_the_copy(built_in: Path) -> Path:
+    return Path("model_zoo", os.path.relpath(built_in, _ZOO.resolve()))
+
+
+def _script(case: RedoneCase, harness: str) -> str:
+    folder = _literal(str(case.folder))
+    if case.model.zoo is None:
+        folder = f"HARNESS / {_literal(str(_in_the_copy(case.folder)))}"
+    values = {
+        "VARIABLES": case.variables,
+        "CODE": _not_usual(case.code, leaving_out=("folder",)),
+        "SPEC": _not_usual(case.spec, leaving_out=("env", "python")),
+        "PROCEDURE": {name: value for name, value in _procedure(case).items() if value},
+    }
+    return _SCRIPT.format(
+        notes="\n".join(f"# {printable(note)}" for note in _notes(case)),
+        harness=_literal(harness),
+        folder=folder,
+        values="\n".join(map(_assigned, values, values.values())),
     )
-    templates.filters |= {"literal": _literal, "assigned": _assigned, "comment": printable}
-    templates.filters["option"] = option_value
-    template, values = templates.get_template("script.jinja"), _values(case)
-    body = template.render(values, imports=[], notes=[])
-    used = (name for name in _MODULES if re.search(rf"(?<![\w.]){name.split('.')[0]}\.\w", body))
-    return template.render(values, imports=[f"import {name}" for name in used], notes=_notes(case))
 
 
-def _values(case: RedoneCase) -> dict[str, Any]:
-    row, spec = case.row, case.spec
-    reason = row.headline
-
-    def number_in_reason(pattern: str) -> float:
-        """What a case ran into, such as a limit, is stored nowhere else."""
-        found = re.search(pattern.format(_NUMBER), reason)
-        return float(found[1]) if found else 0
-
-    round_ms = (row.latency_ms or 0) + (row.eager_latency_ms or 0)
-    rounds = max(_FEWEST_ROUNDS, min(_ROUNDS, int(_TIMING_MS / (round_ms or 1))))
-    varies = "which has other input values" in reason
-    return vars(case) | {
-        "reason": reason,
-        "offered": {name: getattr(spec, name) for name in protocol.OFFERED_TO_HOOKS},
-        "package": _package(case),
-        "uses_dynamo": spec.backend not in NOT_DYNAMO,
-        "repeatable": spec.deterministic or spec.kind == "accuracy",
-        "compiles_itself": spec.workload != "job" and _compiles_itself(case),
-        "input_form": spec.input_file and _input_form(case.folder / spec.input_file),
-        "checks": spec.kind == "accuracy" or row.status == "accuracy_failed",
-        "in_float64": _in_float64(row),
-        "own_batches": spec.parallel in ("ddp", "fsdp"),
-        "without_dropout": any("dropout, which" in doubt for doubt in row.suspect or ()),
-        "tolerance": f"{_tolerance(case):g}",
-        "calls": 1 if spec.kind != "accuracy" else 3 + varies,
-        "varies": varies,
-        "below": number_in_reason("among values below {},"),
-        "epochs": case.method.epochs,
-        "warmup_rounds": _WARMUP_ROUNDS,
-        "rounds": max(rounds, int(number_in_reason("^training diverged.* after {} steps"))),
-        "timeout_s": number_in_reason("timed out after {} s"),
-        "memory_limit_bytes": round(number_in_reason("past the memory limit of {} GB") * 1e9),
+def _not_usual(values: Any, leaving_out: tuple[str, ...]) -> dict[str, Any]:
+    """The fields that differ from their defaults, and those that a reader always looks for."""
+    shown = ("mode", "kind", "device", "backend", "precision", "batch_size", "threads")
+    usual = {one.name: {} if one.default is MISSING else one.default for one in fields(values)}
+    return {
+        name: value
+        for name, value in vars(values).items()
+        if name in shown or (value != usual[name] and name not in leaving_out)
     }
 
 
-def _package(case: RedoneCase) -> tuple[str, str] | None:
-    """For a `path:` file that is part of one: the folder that it is imported from, and its name."""
-    top = package_around(case.folder) if case.model.loader == "module_class" else None
-    if top is None:
-        return None
-    parts = (
-        (case.folder / case.model.metadata.builder).with_suffix("").relative_to(top.parent).parts
-    )
-    return str(top.parent), ".".join(parts).removesuffix(".__init__")
-
-
-def _tolerance(case: RedoneCase) -> float:
-    row, spec = case.row, case.spec
-    own = case.tolerance if spec.kind == "accuracy" else None
-    tolerance = own or protocol.TOLERANCES[spec.amp_dtype or spec.precision]
-    if (row.reason or "").startswith("two eager runs differ"):
-        return tolerance / 10
-    return tolerance * (1 if _in_float64(row) else protocol.WITHOUT_REFERENCE)
-
-
-def _in_float64(row: Row) -> bool:
-    return (row.accuracy_reference or "").startswith("float64")
-
-
-def _compiles_itself(case: RedoneCase) -> bool:
-    own = [] if case.model.shared_folder else files_in(case.folder)
-    files = (one for one in (case.folder / case.model.metadata.builder, *own) if one.is_file())
-    texts = (file.read_bytes() for file in files if file.suffix == ".py")
-    return any(re.search(rb"torch\.compile\b|(?<!\bre)\.compile\(", text) for text in texts)
-
-
-def _input_form(file: Path) -> str:
-    """A file that is missing or damaged is left for the script to fail on, as the case did."""
-    if not zipfile.is_zipfile(file):
-        return "bundle"
-    with zipfile.ZipFile(file) as archive:
-        return "bundle" if "inputs.json" in archive.namelist() else "torchscript"
+def _procedure(case: RedoneCase) -> dict[str, Any]:
+    """The fields of the child's `Procedure`."""
+    row, numbers = case.row, case.row.failure_numbers or {}
+    round_ms = (row.latency_ms or 0) + (row.eager_latency_ms or 0)
+    steps = max(_FEWEST_STEPS, min(_MOST_STEPS, int(_TIMING_MS / (round_ms or 1))))
+    if case.spec.workload == "job":
+        steps = 1 if case.model.loader == "command" else case.method.epochs
+    is_check = case.spec.kind == "accuracy"
+    return {
+        "steps": not is_check and max(steps, int(numbers.get("steps", 0))),
+        "tolerance": is_check and case.tolerance,
+        "warm_start": case.method.warm_start,
+        "in_a_child": row.status in ("crashed", "oom"),
+        "timeout_s": numbers.get("limit_s"),
+        "memory_limit_bytes": numbers.get("limit_bytes"),
+    }
 
 
 def _notes(case: RedoneCase) -> list[str]:
@@ -178,7 +170,7 @@ def _literal(value: object) -> str:
     return json.dumps(value, ensure_ascii=False) if is_plain_text else ascii(value)
 
 
-def _assigned(values: dict[str, object], name: str) -> str:
+def _assigned(name: str, values: dict[str, Any]) -> str:
     if len(line := f"{name} = {_literal(values)}") <= _WIDTH:
         return line
     items = "".join(f"    {_literal(key)}: {_literal(value)},\n" for key, value in values.items())

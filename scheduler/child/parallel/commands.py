@@ -23,28 +23,28 @@ from .world import World, bound_socket
 class RankCommands(CaseCommands, protocol.RankProtocol):
     _listener: socket.socket | None = None
 
-    def listen(self, address: str) -> int:
-        self._listener = bound_socket(address)
+    def listen(self, address: str, port: int = 0) -> int:
+        self._listener = bound_socket(address, port)
         return int(self._listener.getsockname()[1])
 
     def join(self, rendezvous: protocol.Rendezvous) -> None:
-        self._world = World(rendezvous, self._listener)
+        self.world = World(rendezvous, self._listener)
         os.mkfifo(pipe := Path(tempfile.gettempdir(), protocol.POSITION_PIPE))
         threading.Thread(target=self._tell_position, args=[pipe], daemon=True).start()
 
     def first_call(self) -> protocol.FirstCall:
-        self._world.barrier()
+        self.world.barrier()
         return super().first_call()
 
     def time_block(self, side: Side, steps: int) -> protocol.Block:
-        self._world.barrier()
+        self.world.barrier()
         return super().time_block(side, steps)
 
     def watch(self, steps: int) -> list[protocol.WatchedRank]:
         step, watched = self._workload.step("backend"), []
         for _ in range(steps):
             with self._restoring_inputs():
-                watched.append(self._device.watch_collectives(step, self._world.barrier))
+                watched.append(self._device.watch_collectives(step, self.world.barrier))
         step_s, collective_s, names = zip(*watched, strict=True)
         own = self._batches.are_different
         return [
@@ -52,7 +52,7 @@ class RankCommands(CaseCommands, protocol.RankProtocol):
                 [seconds * 1000 for seconds in step_s],
                 [seconds * 1000 for seconds in collective_s],
                 sorted({name for some in names for name in some}),
-                f"rank {self._world.rank}" if own else id_of(self._loaded),
+                f"rank {self.world.rank}" if own else id_of(self._loaded),
             )
         ]
 
@@ -65,7 +65,7 @@ class RankCommands(CaseCommands, protocol.RankProtocol):
         return observed if self._batches.are_different else replace(observed, flops=None)
 
     def check_accuracy(self, tolerance: float | None) -> protocol.AccuracyResult:
-        return check_for(self._world, self._batches, self._loaded, self._code, tolerance).outcome()
+        return check_for(self.world, self._batches, self._loaded, self._code, tolerance).outcome()
 
     def first_wrong_module(
         self, tolerance: float | None, in_gradients: bool
@@ -73,7 +73,7 @@ class RankCommands(CaseCommands, protocol.RankProtocol):
         raise CaseFailure("modules are watched on one device only")
 
     def _build(self, spec: Spec) -> LoadedModel:
-        self._batches, world = Batches(self._code, spec), self._world
+        self._batches, world = Batches(self._code, spec), self.world
         if spec.kind == "accuracy":
             # The check spreads it, once it has run it whole.
             return self._batches.made_different(world.rank, world.size)
@@ -85,4 +85,4 @@ class RankCommands(CaseCommands, protocol.RankProtocol):
         """Opening it waits for the worker to ask."""
         while pipe.exists():
             with suppress(BrokenPipeError), pipe.open("w") as file:
-                file.write(json.dumps(vars(self._world.position())) + "\n")
+                file.write(json.dumps(vars(self.world.position())) + "\n")

@@ -27,10 +27,10 @@ _NEVER = timedelta(days=20)
 _PLUMBING = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
 
 
-def bound_socket(address: str) -> socket.socket:
+def bound_socket(address: str, port: int) -> socket.socket:
     """Torch's store would listen on every interface, unless it is handed this."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    return socket.create_server((address, 0), family=family)
+    return socket.create_server((address, port), family=family)
 
 
 class World:

@@ -61,7 +61,8 @@ class Training(Inference):
         self._run(forward)
 
     def _diverged(self, how: str) -> None:
-        raise CaseFailure(f"training diverged: {how} after {self._steps} steps", "diverged")
+        message = f"training diverged: {how} after {self._steps} steps"
+        raise CaseFailure(message, "diverged", steps=self._steps)
 
     @cached_property
     def _whole_step(self) -> Callable[..., Any]:

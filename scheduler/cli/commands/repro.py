@@ -18,15 +18,15 @@ from benchfleet.schemas.errors import UserError
 def repro_command(
     results: str, name: str, run_id: str | None, zoo: Path | None, output: Path
 ) -> None:
-    """Write a script that redoes one case without benchfleet.
+    """Write a script that redoes one case without benchfleet, and its code beside it.
 
     NAME is a model's name, or a case id or its start. The script prints its timing or its error,
     and exits 1 if the failure recurs.
     """
     from benchfleet.scheduler.analysis.names import rows_named
     from benchfleet.scheduler.analysis.repro.case import case_to_redo
-    from benchfleet.scheduler.analysis.repro.script import script_for
-    from benchfleet.scheduler.formats.text.text_file import is_stream, write_text
+    from benchfleet.scheduler.analysis.repro.script import write_script
+    from benchfleet.scheduler.formats.text.text_file import is_stream
     from benchfleet.scheduler.store.results import Results
 
     if output.is_dir():
@@ -44,8 +44,9 @@ def repro_command(
     target, code = output.resolve(), (case.folder / case.model.metadata.builder).resolve()
     if target == code or (not case.model.shared_folder and case.folder in target.parents):
         raise UserError(f"--output {output} would change the model's own code: name another file")
-    write_text(output, script_for(case))
+    harness = write_script(case, output)
     if case.withheld:
         warn(f"the script leaves out the value of {', '.join(case.withheld)}: set it yourself")
+    say(f"the code that it runs is in {harness}")
     if not is_stream(output):
         say(f"run it with: {case.spec.python or 'python'} {output}")

@@ -1,30 +1,28 @@
 """Prints records as a table, CSV, JSON or Markdown."""
 
+import csv
 import json
 import re
+import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from functools import cache
-from itertools import chain, compress, islice
-from types import NoneType
+from itertools import chain, zip_longest
 from typing import Any
 
 from pydantic_core import to_json
+from rich.cells import cell_len
 
 from benchfleet.schemas.text import as_cell, as_text, as_utf8, without_controls
 
 Records = Sequence[Mapping[str, Any]]
 # Some rows, as a list of values for each column.
 Batch = Sequence[Sequence[Any]]
-Texts = Callable[[Sequence[Any]], list[str]]
 
-# Rich is slow, and needs every row at once.
-_MOST_CELLS_FOR_RICH = 3000
-_NUMBERS = {int, float, bool, NoneType}
 # An underscore inside a word, as in most names, means nothing to Markdown.
 _MARKUP = re.compile(r"[\\|\[`*~$&]|(?<!\w)_+|_+(?!\w)")
+_GAP = "  "
 
 
 def print_records(
@@ -32,7 +30,7 @@ def print_records(
 ) -> None:
     """`columns` defaults to every key. A `title` is for people, so CSV and JSON leave it out."""
     if output_format == "json":
-        print(_json([_plain(dict(record)) for record in records], indent=2))
+        _print_json(records)
         return
     columns = columns or list(dict.fromkeys(key for record in records for key in record))
     batch = [[record.get(name) for record in records] for name in columns]
@@ -42,20 +40,15 @@ def print_records(
 def print_batches(
     columns: Sequence[str], batches: Iterable[Batch], output_format: str, title: str | None = None
 ) -> None:
-    """Holds one batch at a time."""
+    """It holds only one batch at a time."""
     if output_format == "json":
-        keys, before = [f"    {_json(name)}: " for name in columns], "[\n"
-        for batch in batches:
-            for members in _lines(keys, batch, _json_texts, "null", ",\n"):
-                sys.stdout.write(f"{before}  {{\n{members}\n  }}")
-                before = ",\n"
-        print("[]" if before == "[\n" else "\n]")
+        rows = (row for batch in batches for row in _rows(batch))
+        _print_json(dict(zip(columns, row, strict=True)) for row in rows)
     elif output_format == "csv":
-        print(",".join(_csv_texts(columns)))
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(map(as_cell, columns))
         for batch in batches:
-            # A blank line would be no row.
-            lines = _lines([""] * len(columns), batch, _csv_texts, "", ",")
-            sys.stdout.write("".join((line or '""') + "\n" for line in lines))
+            writer.writerows(_rows(map(_for_csv, batch)))
     elif output_format == "markdown":
         if title:
             print(f"### {markdown_text(title)}\n")
@@ -81,16 +74,6 @@ def _rows(columns: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
     return zip(*columns, strict=True)
 
 
-def _kinds(values: Iterable[Any]) -> set[type]:
-    return set(map(type, values))
-
-
-def _has_only_lists_of_numbers(values: Sequence[Any]) -> bool:
-    # A column's lists hold one type, so the first few items tell.
-    items = islice(chain.from_iterable(filter(None, values)), 100)
-    return _kinds(values) <= {list, NoneType} and _kinds(items) <= {int, float}
-
-
 def _plain(value: Any) -> Any:
     """In the types that JSON has."""
     if value is None or isinstance(value, int | float):
@@ -102,91 +85,60 @@ def _plain(value: Any) -> Any:
     return [*map(_plain, value)] if isinstance(value, list | tuple) else as_utf8(str(value))
 
 
-def _lines(labels: list[str], batch: Batch, texts: Texts, null: str, gap: str) -> list[str]:
-    """A column at a time, which is many times quicker, since most are empty or of one type."""
-    filled = [values.count(None) < len(values) for values in batch]
-    pairs = zip(labels, filled, strict=True)
-    layout = gap.join(label.replace("%", "%%") + ("%s" if full else null) for label, full in pairs)
-    rows = _rows(map(texts, compress(batch, filled))) if any(filled) else (() for _ in _rows(batch))
-    return [layout % row for row in rows]
-
-
 def _json(value: Any, indent: int | None = None) -> str:
-    # Many times quicker than the standard module, with floats and with indents.
-    return to_json(value, indent=indent, inf_nan_mode="null", ensure_ascii=True).decode()
+    """Unlike the standard module, this writes NaN as null, which every reader takes."""
+    return to_json(_plain(value), indent=indent, inf_nan_mode="null", ensure_ascii=True).decode()
 
 
-def _json_texts(values: Sequence[Any]) -> list[str]:
-    if _kinds(values) <= _NUMBERS:
-        return _json(values)[1:-1].split(",")
-    if _has_only_lists_of_numbers(values):
-        return [_json(value).replace(",", ", ") for value in values]
-    return _each(values, lambda value: _json(_plain(value)))
+def _print_json(records: Iterable[Mapping[str, Any]]) -> None:
+    before = "["
+    for record in records:
+        print(before, textwrap.indent(_json(dict(record), indent=2), "  "), sep="\n", end="")
+        before = ","
+    print("[]" if before == "[" else "\n]")
 
 
-def _csv_texts(values: Sequence[Any]) -> list[str]:
-    if _kinds(values) <= _NUMBERS:
-        return ["" if value is None else str(value) for value in values]
-    if _has_only_lists_of_numbers(values):
-        return ["" if text == "null" else _quoted(text) for text in _json_texts(values)]
-    return _each(values, _csv_text)
+def _for_csv(values: Sequence[Any]) -> list[Any]:
+    def cell(value: Any) -> Any:
+        if isinstance(value, list | dict):
+            return json.dumps(json.loads(_json(value)))
+        return as_cell(value) if isinstance(value, str) else value
 
-
-def _csv_text(value: Any) -> str:
-    if isinstance(value, list | dict):
-        return _quoted(json.dumps(json.loads(_json(_plain(value)))))
-    if isinstance(value, str):
-        return _quoted(as_cell(value))
-    return "" if value is None else _quoted(str(value))
-
-
-def _quoted(text: str) -> str:
-    is_plain = "," not in text and '"' not in text and "\n" not in text
-    return text if is_plain else '"' + text.replace('"', '""') + '"'
-
-
-def _each(values: Sequence[Any], text_of: Callable[[Any], str]) -> list[str]:
-    if _kinds(values) <= {str, datetime, NoneType}:
-        text_of = cache(text_of)
-    return [*map(text_of, values)]
+    return [None if value is None else cell(value) for value in values]
 
 
 def _print_table(columns: Sequence[str], batches: Iterator[Batch], title: str | None) -> None:
+    """A log has no width to fit, and wrapped cells would defeat grep, so only a terminal wraps."""
     first: Batch = next(batches, [[] for _ in columns])
     numeric = [any(isinstance(v, int | float | Decimal) for v in values) for values in first]
-    names, second = [without_controls(name) for name in columns], next(batches, None)
+    names, wraps = [without_controls(name) for name in columns], sys.stdout.isatty()
+    widths = [*map(cell_len, names)]
+
+    def print_row(cells: Sequence[str]) -> None:
+        parts = map(_wrapped, cells, widths) if wraps else ([cell] for cell in cells)
+        for line in zip_longest(*parts, fillvalue=""):
+            print(_GAP.join(map(_padded, line, widths, numeric)).rstrip())
+
     if title:
         print(title)
-    if second is None and sum(map(len, first)) <= _MOST_CELLS_FOR_RICH:
-        _print_with_rich(names, first, numeric)
-    else:
-        widths = [len(name) for name in names]
-        for batch in chain([first, second] if second else [first], batches):
-            cells = [[as_text(value).replace("\n", " ") for value in values] for values in batch]
-            widths = [max(w, *map(len, texts)) for w, texts in zip(widths, cells, strict=True)]
-            layout = "  ".join(f"{{:{'<>'[r]}{w}}}" for r, w in zip(numeric, widths, strict=True))
-            if batch is first:
-                print(layout.format(*names).rstrip())
-                print("-" * (sum(widths) + 2 * len(widths) - 2))
-            print("\n".join(layout.format(*row).rstrip() for row in _rows(cells)))
+    for batch in chain([first], batches):
+        texts = [[as_text(value).replace("\n", " ") for value in values] for values in batch]
+        widths[:] = (max([w, *map(cell_len, some)]) for w, some in zip(widths, texts, strict=True))
+        room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
+        while wraps and sum(widths) > max(room, len(widths)):
+            widths[widths.index(max(widths))] -= 1
+        if batch is first:
+            print_row(names)
+            print("-" * (sum(widths) + len(_GAP) * (len(widths) - 1)))
+        for row in _rows(texts):
+            print_row(row)
     print()
 
 
-def _print_with_rich(names: list[str], batch: Batch, numeric: list[bool]) -> None:
-    from rich.box import Box
-    from rich.console import Console
-    from rich.table import Table
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, max(1, width), break_on_hyphens=False) or [""]
 
-    # A log has no width to fit, and wrapped cells would defeat grep.
-    fitted = sys.stdout.isatty()
-    console = Console(markup=False, highlight=False, emoji=False, force_terminal=fitted)
-    console.size = console.size if fitted else (sys.maxsize, 1)
-    rule_only = Box("    \n" * 2 + " -- \n" + "    \n" * 5, ascii=True)
-    table = Table(box=rule_only, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for name, right in zip(names, numeric, strict=True):
-        table.add_column(name, justify="right" if right else "left", overflow="fold")
-    for row in _rows(batch):
-        table.add_row(*(as_text(value).replace("\n", "\n" if fitted else " ") for value in row))
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+def _padded(text: str, width: int, on_the_left: bool) -> str:
+    room = " " * (width - cell_len(text))
+    return room + text if on_the_left else text + room

@@ -1,7 +1,6 @@
 """Reads a text file in whichever encoding an editor left it, within limits, and writes one."""
 
 import os
-import re
 import stat
 import sys
 from collections import Counter
@@ -20,8 +19,6 @@ _ON_DISK = (stat.S_IFREG, stat.S_IFDIR)
 
 _UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 _CODE_PAGES = {"cp1252": "Windows-1252", "cp932": "Shift-JIS"}
-_LONG_ASCII = re.compile(rb"[\x01-\x7f]{10,}")
-_CONTROLS_AS_LETTERS = bytes.maketrans(bytes([*range(1, 9), *range(14, 32)]), b"N" * 26)
 _NOTES_OF_A_KIND = 5
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a workbook: unpack it, or save the sheet as CSV",
@@ -35,7 +32,6 @@ class TextFile:
     path: Path
     text: str
     encoding: str = "utf-8"
-    mark: str = ""
     _notes: list[str] = field(default_factory=list)
     _counts: Counter[str] = field(default_factory=Counter)
 
@@ -52,7 +48,7 @@ class TextFile:
 
     def replace(self, text: str) -> None:
         """In the same encoding."""
-        write_text(self.path, self.mark + text, self.encoding)
+        write_text(self.path, text, self.encoding)
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
@@ -110,27 +106,14 @@ def decode(path: Path, content: bytes) -> TextFile:
     for start, what in _NOT_TEXT.items():
         if content.startswith(start):
             raise UserError(f"{path}: not text, but {what}")
-    # Columns of figures would drown the few letters that tell, and colours would pass for binary.
-    # An even number of bytes is left out, to keep UTF-16 in step.
-    sample = _LONG_ASCII.sub(lambda run: run[0][: 4 + len(run[0]) % 2] + run[0][-4:], content)
-    found = (
-        chardet.detect(
-            sample.translate(_CONTROLS_AS_LETTERS),
-            max_bytes=MAX_BYTES,
-            include_encodings=[*_UNICODE, *_CODE_PAGES],
-            compat_names=False,
-        )["encoding"]
-        or ""
-    )
-    # Names under which the mark stays in the text, so that the file can be written as it was.
-    order = "be" if content.startswith(b"\xfe") else "le"
-    encoding = {"ascii": "utf-8", "utf-8-sig": "utf-8", "utf-16": f"utf-16-{order}"}.get(
-        found, found
+    known = [*_UNICODE, *_CODE_PAGES]
+    found = chardet.detect(
+        content, max_bytes=MAX_BYTES, include_encodings=known, compat_names=False
     )
     with suppress(UnicodeDecodeError):
-        if encoding and "\0" not in (text := content.decode(encoding)):
-            mark = "\ufeff" * text.startswith("\ufeff")
-            file = TextFile(path, text.removeprefix(mark), encoding, mark)
+        if (encoding := found["encoding"]) and "\0" not in (text := content.decode(encoding)):
+            # A plain file may be given any letter when it is written again.
+            file = TextFile(path, text, "utf-8" if encoding == "ascii" else encoding)
             if name := _CODE_PAGES.get(encoding):
                 # A letter or two cannot tell one code page from another for certain.
                 file.note("files", f"{path} is read as {name}; if that is wrong, save it as UTF-8")

@@ -1,6 +1,7 @@
 """Each script is run, and must end as its case did."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -11,12 +12,13 @@ import pytest
 
 from benchfleet.model_zoo import operators
 from benchfleet.model_zoo.discovery import Catalogue
+from benchfleet.scheduler.child.protocol import Spec
 from benchfleet.scheduler.store.results import Results
 from benchfleet.schemas.case import Case
 from benchfleet.schemas.comparison import Arm, Comparison
 from benchfleet.schemas.plan import Partition, Plan
 from benchfleet.schemas.run import Invocation
-from benchfleet.schemas.setting import Method, Setting
+from benchfleet.schemas.setting import Setting
 from benchfleet.schemas.suite import Operators
 from tests.support.checkouts import Checkout
 from tests.support.commands import ROOT, cli
@@ -51,7 +53,8 @@ def redo(plain_worker, run_script):
             bench.zoo.add(name, **code or {})
             model = read(bench.zoo, name)
         row = bench.run_model(model, config=config, **setting)
-        store(model, replace(bench.config.settings[0], **setting), row)
+        run = store(model, replace(bench.config.settings[0], **setting), row)
+        run.evidence.add(bench.outcome.evidence)
         done = cli("repro", "results", model.name, "--output", "repro.py")
         assert done.exit_code == 0, done.output
         return row, *run_script("repro.py")
@@ -77,7 +80,8 @@ def store(model, setting, row=None, **plan):
         return store_run("results", plan, rows={model.name: row or {}})
     run = Results("results").run_to_join(plan, [0], None)
     run.begin(plan, Invocation(partition_ids=(0,)))
-    return run.add(row)
+    run.add(row)
+    return run
 
 
 def first_seen(text):
@@ -260,18 +264,96 @@ def test_users_text_stays_text(zoo, run_script):
     assert (code, output.splitlines()[0]) == (0, ascii({text: [text, None]}))
 
 
-@pytest.mark.parametrize("kind", ["performance", "accuracy"])
-def test_a_cards_script_has_its_switches(zoo, kind):
+def values_in(script):
+    return runpy.run_path(script, run_name="only_read")
+
+
+def test_a_cards_script_has_its_switches(zoo):
     zoo.add("a")
     switches = {"precision": "amp", "compile_mode": "max-autotune", "tf32": True}
-    setting = Setting(mode="training", kind=kind, device="cuda", **switches)
-    store(read(zoo, "a"), setting, {"amp_dtype": "float16", "accuracy_reference": "float64"})
+    setting = Setting(mode="training", device="cuda", **switches)
+    store(read(zoo, "a"), setting, {"amp_dtype": "float16"})
     cli("repro", "results", "a")
-    script = Path("repro.py").read_text()
-    wanted = ["cudagraphs = True", "mark_step_begin", "allow_tf32 = True", '"cuda", torch.float16']
-    wanted += ["GradScaler", "cuda.synchronize"] if kind == "performance" else ["fallback_random"]
-    assert [words for words in wanted if words not in script] == []
-    compile(script, "repro.py", "exec")
+    spec = Spec(**values_in("repro.py")["SPEC"])
+    assert (spec.uses_cudagraphs, spec.allows_tf32, spec.amp_dtype) == (True, True, "float16")
+    assert spec.compile_mode == "max-autotune"
+
+
+BAGS = """
+    class Model(torch.nn.EmbeddingBag):
+        def __init__(self):
+            super().__init__(20, 4)
+
+    def example_inputs(batch_size):
+        return torch.randint(20, (3 * batch_size,)), torch.arange(batch_size) * 3
+"""
+OWN_STEP = """
+    def step(model, inputs, optimizer):
+        loss = model(*inputs).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        print("saw its own step")
+        return loss
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "setting", "said"),
+    [
+        ({"bottom": BAGS}, {"kind": "accuracy", "batch_size": 4}, "the results agree"),
+        ({"bottom": OWN_STEP, "metadata": "step: step"}, {"mode": "training"}, "saw its own step"),
+        ({}, {"mode": "training", "compile_step": True}, "speedup"),
+        ({}, {"kind": "accuracy", "batch_invariant": True}, "the results agree"),
+    ],
+    ids=["offsets", "own step", "compiled step", "batch invariance"],
+)
+def test_whatever_a_run_can_do_a_script_can(redo, code, setting, said):
+    row, exit_code, output = redo(code=code, **setting)
+    assert (row.status, exit_code, said in output) == ("ok", 0, True), output
+
+
+def test_it_has_the_rules_that_its_case_had(redo):
+    rules = "adjustments: [{mask_iou: 0.9, tolerance: 0.5}]"
+    code = {"forward": COMPILED + "y = y * 1.001", "metadata": rules}
+    row, exit_code, output = redo(code=code, kind="accuracy")
+    assert (row.status, exit_code) == ("ok", 0), output
+    assert values_in("repro.py")["SPEC"]["mask_iou"] == 0.9
+
+
+def test_a_librarys_model_runs_from_wherever_its_script_is_sent(plain_worker, run_script, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"n_embd": 8, "n_head": 2, "n_layer": 1, "vocab_size": 30}
+    config = transformers.GPT2Config(architectures=["GPT2LMHeadModel"], **sizes)
+    config.save_pretrained(tmp_path / "net")
+    setting = Setting(backend="eager", device="cpu", prompt_tokens=4, new_tokens=2)
+    store(model := read(None, f"hf:{tmp_path}/net"), setting)
+    Path("made").mkdir()
+    assert cli("repro", "results", model.name, "--output", "made/bug.py").exit_code == 0
+    shutil.move("made", "sent")
+    script = Path("sent/bug.py").read_text()
+    assert str(ROOT) not in script and len(script.splitlines()) < 50
+    exit_code, output = run_script("sent/bug.py")
+    assert (exit_code, "speedup" in output) == (0, True), output
+    shutil.rmtree("sent/bug_code")
+    assert "needs the folder" in run_script("sent/bug.py")[1]
+
+
+def test_a_folder_of_the_users_is_never_written_into(zoo):
+    zoo.add("a")
+    store(read(zoo, "a"), Setting(device="cpu"))
+    Path("repro_code").mkdir()
+    done = cli("repro", "results", "a")
+    assert (done.exit_code, "is in the way" in done.stderr) == (2, True)
+    assert [*Path("repro_code").iterdir()] == []
+
+
+def test_the_limit_of_an_earlier_releases_row_is_kept(zoo):
+    zoo.add("a")
+    row = {"status": "timeout", "reason": "timed out after 2.5 s (during timing)"}
+    store(read(zoo, "a"), Setting(device="cpu"), row)
+    cli("repro", "results", "a")
+    assert values_in("repro.py")["PROCEDURE"]["timeout_s"] == 2.5
 
 
 def test_a_zoo_is_found_beside_the_results_or_where_it_is_said_to_be(zoo, monkeypatch):
@@ -295,20 +377,14 @@ def test_an_ambiguous_name_gets_the_choices():
     assert done.exit_code == 2
     assert all(case.case_id in done.stderr for case in run.plan.cases)
     assert cli("repro", "results", "lstm_lm-tr").exit_code == 0
-    assert "model.train(True)" in Path("repro.py").read_text()
+    assert values_in("repro.py")["SPEC"]["mode"] == "training"
 
 
-@pytest.mark.parametrize(
-    ("row", "plan", "cause"),
-    [
-        ({"status": "skipped", "reason": "no timm"}, {}, "never ran (skipped: no timm)"),
-        ({}, {"method": Method(upstream=True)}, "--upstream-method"),
-    ],
-)
-def test_what_cannot_be_redone_is_refused(row, plan, cause):
-    store(read(None, "lstm_lm"), Setting(device="cpu", mode="training"), row, **plan)
+def test_a_case_that_never_ran_is_refused():
+    store(read(None, "lstm_lm"), Setting(device="cpu"), {"status": "skipped", "reason": "no timm"})
     done = cli("repro", "results", "lstm_lm")
-    assert (done.exit_code, cause in done.stderr, Path("repro.py").exists()) == (2, True, False)
+    assert (done.exit_code, Path("repro.py").exists()) == (2, False)
+    assert "never ran (skipped: no timm)" in done.stderr
 
 
 def test_an_imported_row_is_refused():

@@ -208,13 +208,16 @@ def test_compare_takes_turns_between_two_sets_of_ranks(bench, monkeypatch):
         ({"init": NO_ALL_REDUCE, "kind": "accuracy"}, "accuracy_failed", "gradient of layer.bias"),
     ],
 )
-def test_a_script_redoes_the_case_under_torchrun(bench, no_search_for_causes, code, status, output):
+def test_a_script_redoes_the_case_on_ranks(bench, no_search_for_causes, code, status, output):
     bench.zoo.add(name := f"redone_{status}", code.pop("forward", ""), code.pop("init", ""), RANKS)
     row = bench.run(name, **code)
     store(read(bench.zoo, name), replace(bench.config.settings[0], **code), row)
     assert cli("repro", "results", name).exit_code == 0
+    # One starts its own ranks, and the other is started as a user of torchrun would.
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    python = ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, *torchrun * (status == "ok")]
     done = subprocess.run(
-        [*on_loopback_alone(), sys.executable, "repro.py"], capture_output=True, text=True
+        [*on_loopback_alone(), *python, "repro.py"], capture_output=True, text=True
     )
     assert (row.status, done.returncode) == (status, int(status != "ok")), done.stderr
     assert output in done.stdout + done.stderr

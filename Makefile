@@ -3,7 +3,7 @@ EXTRAS ?= dev
 BIN := .venv/bin
 NEWEST := .venv-newest/bin
 
-.PHONY: install demo test test-newest test-device test-hosts lint offline-wheels wheel zoo
+.PHONY: install demo test test-fast test-newest test-device test-hosts lint offline-wheels wheel zoo
 install: .venv/installed-$(EXTRAS)
 
 .venv/installed-$(EXTRAS): pyproject.toml
@@ -22,6 +22,9 @@ endef
 
 test: install
 	$(call run_tests,$(BIN))
+
+test-fast: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope -m 'not hosts and not slow' $(ARGS)
 
 # uv resolves afresh each time, and ignores any constraint that holds this machine's pip back.
 test-newest:

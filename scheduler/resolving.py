@@ -18,7 +18,14 @@ from benchfleet.schemas.doubts import Doubt
 from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.metadata import InputSet
 from benchfleet.schemas.params import with_changes
-from benchfleet.schemas.setting import DeviceType, Method, Setting, declaration_of, stated
+from benchfleet.schemas.setting import (
+    BACKENDS_OF_INDUCTOR,
+    DeviceType,
+    Method,
+    Setting,
+    declaration_of,
+    stated,
+)
 
 # These capture one call of the module as a program of their own.
 _CAPTURING_BACKENDS = ("jit", "export", "aot_inductor")
@@ -52,12 +59,18 @@ _OF_ANY_JOB = (
 )
 _OF_AN_OPERATOR = {
     "parallel": _ONE_DEVICE,
-    **dict.fromkeys(("generate", "compile_step"), "that is not for an operator"),
+    **dict.fromkeys(("generate", "compile_step", "forward_only"), "that is not for an operator"),
     **dict.fromkeys(("batch_size", "batch_search"), "it has no batch size"),
 }
 WORKLOADS = {
     "inference": WorkloadRules("inference", {}),
     "training": WorkloadRules("training", _OF_TRAINING),
+    "training_forward": WorkloadRules(
+        "a forward pass",
+        _OF_TRAINING
+        | dict.fromkeys(("optimizer", "compile_step", "upstream"), "it has no optimizer step")
+        | {"parallel": "ranks would wait for its backward pass"},
+    ),
     "own_step": WorkloadRules(
         "a model's own step",
         _OF_TRAINING
@@ -67,6 +80,7 @@ WORKLOADS = {
             "parallel": _ONE_DEVICE,
             "upstream": "that has a training step of its own",
             "no_optimizer": "it needs its optimizer",
+            "forward_only": "it cannot be stopped at its loss",
         },
     ),
     "generation": WorkloadRules(
@@ -95,6 +109,11 @@ _CONFLICTS = {
     ("compile_step", "capturing_backend"): _OF_A_PROGRAM["capturing_backend"],
     ("compile_step", "upstream"): "that decides itself how much of a step is compiled",
     ("unbacked", "capturing_backend"): "only dynamo has unbacked sizes",
+    ("nopython", "capturing_backend"): "only dynamo has graph breaks",
+    # Eager takes the compiler's switches, since it is what a backend with them is set against.
+    ("freezing", "other_compiler"): "only inductor has that",
+    ("compile_mode", "other_compiler"): "only inductor has that",
+    ("dynamic", "jit"): "TorchScript has no such choice",
 }
 
 
@@ -170,7 +189,9 @@ def _workload_of(model: Model, setting: Setting) -> WorkloadRules:
         return WORKLOADS["backward" if trains else "forward"]
     if setting.generate:
         return WORKLOADS["generation"]
-    return WORKLOADS[("own_step" if model.metadata.step else "training") if trains else "inference"]
+    if trains and model.metadata.step:
+        return WORKLOADS["own_step"]
+    return WORKLOADS["training_forward" if setting.forward_only else setting.mode]
 
 
 def _asked(setting: Setting, method: Method) -> dict[str, str]:
@@ -189,6 +210,8 @@ def _asked(setting: Setting, method: Method) -> dict[str, str]:
         "backend": setting.backend != "eager" and backend,
         "capturing_backend": setting.backend in _CAPTURING_BACKENDS and backend,
         "inference_backend": setting.backend in _INFERENCE_BACKENDS and backend,
+        "other_compiler": setting.backend not in ("eager", *BACKENDS_OF_INDUCTOR) and backend,
+        "jit": setting.backend == "jit" and backend,
         "dynamic_batch": setting.dynamic == "batch" and "--dynamic-batch-only",
         "no_optimizer": setting.optimizer == "none" and "--optimizer none",
         "upstream": method.upstream and "--upstream-method",

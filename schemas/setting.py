@@ -119,6 +119,8 @@ class Setting:
         False, Flag("--unbacked-batch-only", "Likewise, and with no guard on that size.", True))
     freezing: bool = declare(
         False, Flag("--freezing", "Let inductor treat weights as constants.", True))
+    nopython: bool = declare(
+        False, Flag("--nopython", "Fail at a graph break, as fullgraph=True does.", True))
     compile_mode: CompileMode | None = declare(
         None, Flag("--inductor-compile-mode", "Such as max-autotune.", metavar="MODE"),
         label="mode={}")
@@ -158,6 +160,8 @@ class Setting:
         several="each")
     compile_step: bool = declare(
         False, Flag("--compile-step", "Compile all of a training step, optimizer too.", True))
+    forward_only: bool = declare(
+        False, Flag("--forward-only", "Time a training step as far as its loss.", True))
     generate: bool = declare(
         False, Flag("--generate", "Time a language model as it generates text.", True),
         per_arm=False)
@@ -197,6 +201,7 @@ class Setting:
         if (self.mode, self.kind) != ("training", "performance"):
             object.__setattr__(self, "optimizer", None)
             object.__setattr__(self, "compile_step", False)
+            object.__setattr__(self, "forward_only", False)
         if self.generate or self.prompt_tokens or self.new_tokens:
             object.__setattr__(self, "generate", True)
             object.__setattr__(self, "prompt_tokens", self.prompt_tokens or 128)

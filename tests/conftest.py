@@ -1,11 +1,43 @@
 """Shared fixtures. They import lazily, so that a test pays only for those that it uses."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
 
 import pytest
+
+# A test that uses one of these is marked `slow` without saying so.
+SLOW_FIXTURES = {
+    *("cluster", "local", "executor", "plain_worker", "pair_of_workers", "inductor_worker"),
+    *("s3_variables", "browser"),
+}
+STARTS_CASES = re.compile(r"launch\.py|run_suite\.py|benchfleet (run|compare|bisect|bench|search)")
+STARTED_CASES = []
+
+
+def note_a_start(event, arguments):
+    if event == "subprocess.Popen" and STARTS_CASES.search(" ".join(map(str, arguments[1]))):
+        STARTED_CASES.append(arguments[1])
+
+
+sys.addaudithook(note_a_start)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def only_slow_tests_start_cases(request):
+    yield
+    started, STARTED_CASES[:] = STARTED_CASES[:], []
+    if started and not any(map(request.node.get_closest_marker, ("slow", "hosts"))):
+        pytest.fail(f"mark this test `slow`, since it starts a case process: {started[0]}")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,48 +1,44 @@
 """What docs/architecture.md promises to whoever extends benchfleet."""
 
 import ast
-import shutil
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
-from tests.support.commands import ROOT, query
+import pytest
+
+from tests.support.commands import ROOT
 from tests.test_docs import blocks
 
-
-def insert_before(file, marker, text):
-    before, found, after = Path(file).read_text().partition(marker)
-    assert found
-    Path(file).write_text(before + text + found + after)
+SOURCE = ("scheduler", "schemas", "model_zoo")
 
 
-def test_the_worked_switch_and_scenario_need_nothing_else(zoo):
-    shutil.copytree(
-        ROOT / "src/benchfleet", "benchfleet", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    declaration, obeying, scenario = blocks("docs/architecture.md", "python")
-    settings = "benchfleet/schemas/setting.py"
-    insert_before(settings, "    freezing: bool", declaration)
-    insert_before("benchfleet/scheduler/child/commands.py", "        repeatable =", obeying)
-    insert_before(settings, '"accuracy"]', '"startup", ')
-    insert_before(settings, 'Flag("--accuracy"', 'Flag("--startup", "", "startup"), ')
-    Path("benchfleet/scheduler/scenarios/startup.py").write_text(scenario)
+def test_the_worked_examples_are_the_real_code():
+    files = (file for name in SOURCE for file in ROOT.glob(f"{name}/**/*.py"))
+    sources = ["".join(file.read_text().split()) for file in files]
+    examples = ["".join(one.split()) for one in blocks("docs/architecture.md", "python")]
+    assert len(examples) >= 4
+    assert [one for one in examples if not any(one in text for text in sources)] == []
 
-    zoo.add("a", "assert torch.tensor(1e-40) * 1 == 0, 'a denormal'")
-    Path("suite.yaml").write_text("settings: {flush_denormal: [true, false], backend: eager}")
-    run = [sys.executable, "-m", "benchfleet", "run", "--zoo", zoo, "--executor=local", "--startup"]
-    for flags in (["--suite", "suite.yaml"], ["--flush-denormal", "--backend=eager"]):
-        subprocess.run([*run, *flags])
-    sql = (
-        "select kind, variant, status, count(cold_start_s) as timed, count(distinct case_id) as ids"
-    )
-    assert [
-        [*row.values()] for row in query("results", f"{sql} from results group by all order by 2")
-    ] == [
-        ["startup", "default", "failed", 0, 1],
-        ["startup", "flush_denormal", "ok", 2, 1],
-    ]
+
+@pytest.mark.parametrize("name", ["nopython", "forward_only"])
+def test_a_worked_example_is_in_at_most_five_files(name):
+    files = [file for folder in SOURCE for file in ROOT.glob(f"{folder}/**/*.py")]
+    words = (name, "TrainingForward") if name == "forward_only" else (name,)
+    assert 2 <= sum(any(word in file.read_text() for word in words) for file in files) <= 5
+
+
+def test_the_worked_switch_fails_a_graph_break(plain_worker):
+    breaks = "torch._dynamo.graph_break(); y = y + 1"
+    row = plain_worker.measure(breaks, nopython=True)
+    assert (row.status, row.variant, row.failure_subject) == ("failed", "nopython", "Unsupported")
+    assert plain_worker.measure(nopython=True).status == "ok"
+
+
+def test_the_worked_workload_stops_at_the_loss(plain_worker):
+    forward = "assert self.training and y.requires_grad and self.layer.weight.grad is None"
+    loss = "def loss(output): print('a loss'); return output.sum()"
+    row = plain_worker.measure(forward, bottom=loss, mode="training", forward_only=True)
+    assert (row.status, row.variant) == ("ok", "forward_only"), row.reason
+    assert plain_worker.outcome.log.count("a loss") > len(row.samples_ms) * 2
 
 
 def test_no_two_types_have_one_name():

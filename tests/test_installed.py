@@ -29,6 +29,7 @@ def test_the_manuals_program_runs_a_suite_and_reads_it(cluster, tmp_path, monkey
     assert "[1/1] lstm_lm" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_api_raises_what_the_command_would_say(tmp_path):
     with pytest.raises(benchfleet.Error, match=r"^--suite smok: .*did you mean 'smoke'"):
         benchfleet.run("smok", results=tmp_path)
@@ -82,6 +83,7 @@ def test_the_readmes_working_day(cluster, tmp_path):
     assert "my_mlp" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_api_obeys_results_and_ids_in_its_flags(zoo):
     zoo.add("a")
     flags = ["--zoo", zoo, *QUICK, "--executor=local", "--results", "mine"]
@@ -93,6 +95,7 @@ def test_the_api_obeys_results_and_ids_in_its_flags(zoo):
         benchfleet.run(flags=flags, results="other")
 
 
+@pytest.mark.slow
 def test_the_users_own_files_shadow_nothing_and_only_one_name_is_installed():
     # `ray up` leaves a folder of our name beside the script that `ray submit` runs.
     for name in ("schemas.py", "scheduler/__init__.py", "model_zoo.py", "benchfleet/schemas.py"):

@@ -22,6 +22,7 @@ class Waits(torch.nn.Module):
 QUICK = ["--executor", "local", "--backend", "eager", "--repeat", 4, "--time-budget", 0.2]
 
 
+@pytest.mark.slow
 def test_a_red_nightly_leads_to_its_cause_and_a_script(tmp_path):
     Zoo(tmp_path / "my_zoo").add("my_net", "y = self.waits(y)", "self.waits = Waits()", WAITS)
     build = f'#!/bin/sh\nWAIT_MS=2 exec {sys.executable} "$@"\n'

@@ -98,6 +98,7 @@ def test_a_run_keeps_no_secret_and_its_plan_takes_them_from_the_environment(
     assert "TORCHINDUCTOR_HUB_TOKEN was set for one, and is absent" in resumed.stderr
 
 
+@pytest.mark.slow
 def test_each_arm_gets_its_own_secret(zoo, tmp_path):
     seen = tmp_path / "seen"
     note = f"print(os.environ['HF_TOKEN'], file=open('{seen}', 'a'), flush=True)"
@@ -110,6 +111,7 @@ def test_each_arm_gets_its_own_secret(zoo, tmp_path):
     assert not leaked(done.stdout + done.stderr + stored("results") + shown("results"))
 
 
+@pytest.mark.slow
 def test_a_password_in_a_parameter_reaches_only_the_model(zoo, tmp_path):
     seen, address = tmp_path / "seen", f"postgres://me:{PASSWORD}@db/data"
     build = (

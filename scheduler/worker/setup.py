@@ -85,7 +85,7 @@ class Setup:
         """Raises UserError if this worker cannot do the work."""
         config, parents = self.config, self.parents
         self._warn_of_placement()
-        self._unpack_zoos()
+        self.take(config)
         runtimes = map(parents.runtimes.of, reversed(config.settings))
         for runtime in {runtime.python: runtime for runtime in runtimes}.values():
             # So that an interpreter without torch is refused before anything is stored.
@@ -97,7 +97,8 @@ class Setup:
         for backend, example in config.examples.items():
             self._check_backend(backend, example.model)
         for setting in config.settings:
-            self._warn_if_emulated(setting)
+            if notice := emulation_notice(self.devices[setting.device], setting):
+                self.outbox.notice(notice)
             if setting.backend in INDUCTOR_BACKENDS and self._key(setting) not in self._toolchain_s:
                 self._toolchain_s[self._key(setting)] = self._prepare_toolchain(setting)
         if (device := self._main_device).type == "cuda":
@@ -105,6 +106,13 @@ class Setup:
                 self.monitor = gpu_monitor.GpuMonitor(device.uuid or "")
             except gpu_monitor.Unavailable as cause:
                 self.outbox.notice(f"clocks, power and throttling are not recorded: {cause}")
+
+    def take(self, config: WorkerConfig) -> None:
+        self.config = config
+        for name, zoo in config.zoos.items():
+            if not isinstance(zoo, Path):
+                zoo = zoo_transfer.unpack(zoo, self.parents.scratch.new_folder("zoo-"))
+            self.zoos[name] = zoo
 
     @property
     def ready(self) -> Ready:
@@ -166,12 +174,6 @@ class Setup:
     def _probing_process(self) -> AbstractContextManager[CaseProcess]:
         return self.parents.process(self.probed_runtime, Supervision(_PROBE_TIMEOUT_S))
 
-    def _unpack_zoos(self) -> None:
-        for name, zoo in self.config.zoos.items():
-            if not isinstance(zoo, Path):
-                zoo = zoo_transfer.unpack(zoo, self.parents.scratch.new_folder("zoo-"))
-            self.zoos[name] = zoo
-
     def _warn_of_placement(self) -> None:
         if self.placement.warning:
             self.outbox.notice(self.placement.warning)
@@ -226,15 +228,6 @@ class Setup:
                     hint = did_you_mean(backend, known) or f"; there are {', '.join(known)}"
                     raise UserError(f"no backend is called '{backend}'{hint}")
 
-    def _warn_if_emulated(self, setting: Setting) -> None:
-        facts = self.devices[setting.device]
-        dtype = setting.amp_dtype_on(facts.type) or setting.precision
-        if dtype != "float32" and dtype not in facts.native_dtypes:
-            self.outbox.notice(
-                f"{facts.name} has no native {dtype}, so {setting.precision} is emulated and "
-                "can be many times slower than float32"
-            )
-
     def _prepare_toolchain(self, setting: Setting) -> float | None:
         device, runtime = self.devices[setting.device].type, self.parents.runtimes.of(setting)
         ready = self.parents.warm(runtime).wait_until_warm()
@@ -254,6 +247,16 @@ class Setup:
                 process.commands.load_calibration(Spec(device=device, backend=setting.backend))
                 seconds += process.commands.first_call().seconds
         return seconds
+
+
+def emulation_notice(facts: DeviceFacts, setting: Setting) -> str | None:
+    dtype = setting.amp_dtype_on(facts.type) or setting.precision
+    if dtype == "float32" or dtype in facts.native_dtypes:
+        return None
+    return (
+        f"{facts.name} has no native {dtype}, so {setting.precision} is emulated and "
+        "can be many times slower than float32"
+    )
 
 
 def measure_noise(process: CaseProcess, blocks: int, device: DeviceType = "cpu") -> Probe:

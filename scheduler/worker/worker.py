@@ -75,6 +75,11 @@ class Worker:
         self._held.enter_context(closing(listener))
         return replace(setup.ready, link=listener.address)
 
+    def reconfigure(self, config: WorkerConfig) -> None:
+        """Later cases get this one's method, limits and zoos. The warm parents are kept."""
+        assert self._setup is not None
+        self._setup.take(config)
+
     def run(self, assignment: Assignment, scenario: Callable[[Attempt], None]) -> Outcome:
         """The scenario fills the attempt's row, and raises CaseEnded for any status but `ok`."""
         assert self._setup is not None

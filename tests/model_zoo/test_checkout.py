@@ -242,7 +242,7 @@ def test_the_rest_of_torchbench_yaml_reaches_the_case(checkout):
         "mask_iou": 0.95,
         "noisy_small_tensors": True,
     }
-    assert frozen.doubts == [
+    assert [doubt.text for doubt in frozen.doubts] == [
         "the model's rules run it with amp in bfloat16, not float16",
         "the model's rules run it without cudagraphs",
     ]

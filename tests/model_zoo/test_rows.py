@@ -51,6 +51,7 @@ def bare_worker(tmp_path_factory):
         yield worker
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "package", "extra"),
     [
@@ -69,6 +70,7 @@ def test_a_missing_package_gives_a_skipped_row_that_names_the_extra(
     assert f"pip install '.[{extra}]'" in row.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [n for n, model in MODELS.items() if not model.metadata.requires])
 def test_what_torch_only_selects_runs_without_any_domain_library(bare_worker, name):
     row = bare_worker.run(name, **TINY)

@@ -2,12 +2,14 @@ from types import SimpleNamespace as Columns
 
 import pytest
 
+from benchfleet.scheduler.store.upgrade import upgraded_columns
 from benchfleet.schemas.identity import IDENTITY_COLUMNS, mismatches, setting_label
 from benchfleet.schemas.row import Row
 
 
 def differing(old, new, **options):
-    return [found.column for found in mismatches(Columns(**old), Columns(**new), **options)]
+    rows = (Columns(**upgraded_columns(one)) for one in (old, new))
+    return [found.column for found in mismatches(*rows, **options)]
 
 
 def test_every_column_is_one_of_a_row():
@@ -54,7 +56,7 @@ def test_two_spellings_of_one_thing_agree(column, one, other, same):
         (("text", None), ("code", "text"), True),
         (("text", None), ("code", "edited"), False),
         (("text", None), (None, "edited"), False),
-        (("code", "text"), (None, "commented"), True),
+        (("code", "text"), (None, "text"), True),
     ],
 )
 def test_a_models_source_is_compared_by_the_hash_that_both_rows_have(old, new, same):
@@ -68,5 +70,5 @@ def test_no_input_set_is_the_usual_one_only_in_our_own_rows():
 
 
 def test_a_label_leaves_defaults_unsaid():
-    row = Columns(mode="training", scale="full", variant="freezing,mode=default")
-    assert setting_label(row) == "training freezing"
+    stored = {"mode": "training", "scale": "full", "variant": "freezing,mode=default"}
+    assert setting_label(Columns(**upgraded_columns(stored))) == "training freezing"

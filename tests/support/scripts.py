@@ -50,7 +50,8 @@ def _run_and_exit(script):
         runpy.run_path(script, run_name="__main__")
     except BaseException as error:
         code = error.code if isinstance(getattr(error, "code", None), int) else 1
-        traceback.print_exc()
+        if code:
+            traceback.print_exc()
     os._exit(code)
 
 

@@ -35,13 +35,20 @@ class Bench:
     ):
         case = Case(model=model.name, setting=replace(self.config.settings[0], **setting))
         method = replace(self.config.method, **method or {})
+        zoos = {model.zoo: Path(model.zoo)} if model.zoo else {}
         for worker in (self.worker, *self.others):
-            if model.zoo:
-                worker._setup.zoos[model.zoo] = Path(model.zoo)
-            worker._setup.config = replace(self.config, method=method, **config or {})
+            worker.reconfigure(
+                replace(self.config, method=method, **{"zoos": zoos} | (config or {}))
+            )
         links = [*self.others.values()][: (case.setting.world_size or 1) - 1]
         self.outcome = self.worker.run(Assignment(case, model, time_share, (*links,)), scenario)
         return self.outcome.row
+
+    @property
+    def scratch(self):
+        found = []
+        self.measure(scenario=lambda attempt: found.append(attempt.setup.parents.scratch.path))
+        return found[0]
 
     def measure(self, forward="", init="", top="", bottom="", metadata=None, **options):
         """Writes a new model, as `Zoo.add` does, and measures it."""
@@ -51,7 +58,9 @@ class Bench:
 
 
 @contextmanager
-def started_worker(folder, backend="eager", method=None, environment=None, config=None, **setting):
+def started_worker(
+    folder, backend="eager", method=None, environment=None, config=None, place=None, **setting
+):
     zoo = Zoo(folder / "zoo")
     config = WorkerConfig(
         settings=[Setting(backend=backend, device="cpu", **setting)],
@@ -63,9 +72,11 @@ def started_worker(folder, backend="eager", method=None, environment=None, confi
     )
     worker = Worker()
     try:
-        worker.start(Placement("here", [machine.usable_cpus()[:2]], threads=1), config)
-        # It lives for the whole session, and its claims would crowd other tests onto one core.
-        worker._held.close()
+        placement = Placement("here", [machine.usable_cpus()[:2]], threads=1, **place or {})
+        # It may live for the whole session, and its claims would crowd other tests onto one core.
+        with ExitStack() as claims:
+            locks.claim_first(placement.core_sets, claims)
+            worker.start(placement, config)
         yield Bench(worker, config, zoo)
     finally:
         worker.stop()

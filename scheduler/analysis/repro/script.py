@@ -104,7 +104,9 @@ def _script(case: RedoneCase, harness: str) -> str:
 def _not_usual(values: Any, leaving_out: tuple[str, ...]) -> dict[str, Any]:
     """The fields that differ from their defaults, and those that a reader always looks for."""
     shown = ("mode", "kind", "device", "backend", "precision", "batch_size", "threads")
-    usual = {one.name: {} if one.default is MISSING else one.default for one in fields(values)}
+    usual: dict[str, Any] = {
+        one.name: {} if one.default is MISSING else one.default for one in fields(values)
+    }
     return {
         name: value
         for name, value in vars(values).items()

@@ -32,10 +32,10 @@ def default_tolerance(spec: Spec) -> float:
 
 
 def check_accuracy(loaded: LoadedModel, tolerance: float | None) -> AccuracyResult:
-    return Check(ModelState(loaded.with_rewindable_inputs()), tolerance).outcome()
+    return AccuracyCheck(ModelState(loaded.with_rewindable_inputs()), tolerance).outcome()
 
 
-class Check:
+class AccuracyCheck:
     """On several devices, a subclass keeps the ranks in step and spreads the model under test."""
 
     def __init__(self, state: ModelState, tolerance: float | None) -> None:

@@ -4,7 +4,7 @@ import random
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,13 +45,27 @@ def default_loss(output: Any) -> torch.Tensor:
         return own.mean()
     terms = [
         real.to(torch.promote_types(real.dtype, torch.float32)).square().mean()
-        for tensor in tensors_in(output)
+        for tensor in _outputs(output)
         if tensor.requires_grad and tensor.numel()
         for real in ([tensor.real, tensor.imag] if tensor.is_complex() else [tensor])
     ]
     if not terms:
         raise CaseFailure("no output needs a gradient, so there is nothing to train")
     return sum(terms[1:], terms[0])
+
+
+def _outputs(output: Any) -> list[torch.Tensor]:
+    """Dynamo guards on each `id` that `tensors_in` takes, and would recompile at every step."""
+    if not torch.compiler.is_compiling():
+        return tensors_in(output)
+    if isinstance(output, torch.Tensor):
+        return [output]
+    if isinstance(output, Mapping | tuple | list):
+        items = output.values() if isinstance(output, Mapping) else output
+        return [tensor for item in items for tensor in _outputs(item)]
+    if is_dataclass(output):
+        return _outputs([getattr(output, one.name) for one in fields(output)])
+    return [] if output is None else tensors_in(output)
 
 
 def built_module(code: ModelCode, spec: Spec) -> torch.nn.Module:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import torch
 from torch.distributed.tensor import DTensor
 
-from ..accuracy.check import Check
+from ..accuracy.check import AccuracyCheck
 from ..accuracy.closeness import NotClose, Values, check_close
 from ..accuracy.draws import Draws
 from ..accuracy.step_result import StepResult
@@ -33,7 +33,7 @@ _OF_ONE_RANK = ("output", "loss", "input", "gradient of input")
 
 def check_for(
     world: World, batches: Batches, own: LoadedModel, code: ModelCode, tolerance: float | None
-) -> Check:
+) -> AccuracyCheck:
     """`own` is the model as its code built it, with this rank's batch."""
     own = own.with_rewindable_inputs()
     if arrangement.is_ours_to_arrange(own):
@@ -41,7 +41,7 @@ def check_for(
     return _AgainstEagerRanks(world, SpreadState(arrangement.arranged(own, code)), tolerance)
 
 
-class _RankCheck(Check):
+class _RankCheck(AccuracyCheck):
     """Every rank makes the same calls whatever it finds, since the others would wait for it."""
 
     def __init__(self, world: World, state: ModelState, tolerance: float | None, name: str):

@@ -5,7 +5,7 @@ from .base import Workload
 from .inference import Generating, Inference, OwnStep
 from .jobs import Epochs
 from .operators import Backward, Forward
-from .training import OwnTraining, Training, UpstreamTraining
+from .training import OwnTraining, Training, TrainingForward, UpstreamTraining
 
 __all__ = ["Epochs", "OwnStep", "Workload", "workload_for"]
 
@@ -15,6 +15,8 @@ def workload_for(loaded: LoadedModel) -> Workload:
         return Backward(loaded) if loaded.spec.training else Forward(loaded)
     if not loaded.spec.training:
         return Generating(loaded) if loaded.spec.generate else Inference(loaded)
+    if loaded.spec.forward_only:
+        return TrainingForward(loaded)
     if loaded.program:
         return OwnTraining(loaded)
     return UpstreamTraining(loaded) if loaded.spec.upstream else Training(loaded)

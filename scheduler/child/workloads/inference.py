@@ -115,6 +115,11 @@ class Inference(Workload):
 class Generating(Inference):
     """A step is a whole generation."""
 
+    def __init__(self, loaded: LoadedModel) -> None:
+        super().__init__(loaded)
+        # Making the first program may run the model, which must not count as its cold start.
+        self._forward("eager")
+
     def time(self, side: Side, steps: int, device: Device) -> Block:
         generation = self._forward(side)
         assert isinstance(generation, GreedyGeneration)

@@ -94,6 +94,15 @@ class Training(Inference):
         return super()._resident() + tensors_in((state, self.loaded.targets))
 
 
+class TrainingForward(Inference):
+    """The first half of a training step: autograd records it, and its graph is then dropped."""
+
+    def _run(self, forward: Callable[..., Any]) -> torch.Tensor:
+        with self.loaded.autocast():
+            output = forward(*self.loaded.args, **self.loaded.kwargs)
+            return self.loaded.loss(list(output) if isinstance(output, Iterator) else output)
+
+
 class OwnTraining(Training):
     """The function that the metadata names as `step`. Its gradients are its own to clear."""
 

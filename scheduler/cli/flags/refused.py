@@ -42,7 +42,6 @@ _ADVICE = {
     "--disable-persistent-reductions": "use --inductor-config triton.persistent_reductions=False",
     "--disable-divisible-by-16": "use --inductor-config triton.divisible_by_16=False",
     "--inductor-settings": "it does nothing upstream either. Every backend gets the same settings",
-    "--nopython": "rows count graph_breaks, and `benchfleet gate` fails on a new one",
     "--suppress-errors": "a case that fell back to eager would be timed as compiled, so it fails",
     "--specialize-int": "set torch._dynamo.config.specialize_int in the model's code",
     "--compiled-autograd": "set torch._dynamo.config.compiled_autograd in the model's code",

@@ -17,7 +17,13 @@ MAX_CASES = 200_000
 _MAX_LINKS = 40
 _ON_DISK = (stat.S_IFREG, stat.S_IFDIR)
 
-_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+_ENCODINGS = [
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp1252", "shift_jis_2004"),
+]
+# A plain file may later be given any letter, and Windows writes its own form of Shift-JIS. A file
+# that is full of colour codes gets no name.
+_CODECS = {"ascii": "utf-8", None: "utf-8", "shift_jis_2004": "cp932"}
 _CODE_PAGES = {"cp1252": "Windows-1252", "cp932": "Shift-JIS"}
 _NOTES_OF_A_KIND = 5
 _NOT_TEXT = {
@@ -106,14 +112,13 @@ def decode(path: Path, content: bytes) -> TextFile:
     for start, what in _NOT_TEXT.items():
         if content.startswith(start):
             raise UserError(f"{path}: not text, but {what}")
-    known = [*_UNICODE, *_CODE_PAGES]
     found = chardet.detect(
-        content, max_bytes=MAX_BYTES, include_encodings=known, compat_names=False
+        content, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS, compat_names=False
     )
+    encoding = _CODECS.get(found["encoding"], found["encoding"]) or ""
     with suppress(UnicodeDecodeError):
-        if (encoding := found["encoding"]) and "\0" not in (text := content.decode(encoding)):
-            # A plain file may be given any letter when it is written again.
-            file = TextFile(path, text, "utf-8" if encoding == "ascii" else encoding)
+        if "\0" not in (text := content.decode(encoding)):
+            file = TextFile(path, text, encoding)
             if name := _CODE_PAGES.get(encoding):
                 # A letter or two cannot tell one code page from another for certain.
                 file.note("files", f"{path} is read as {name}; if that is wrong, save it as UTF-8")

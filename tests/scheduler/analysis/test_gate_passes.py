@@ -167,3 +167,28 @@ def test_upstreams_counts_are_held_only_against_its_own():
     assert gate("new", theirs).verdicts == {"a": "pass"}
     later = write(Path("actual.csv"), f"{header}a,1,12,4,6\n")
     assert gate(later, theirs).verdicts == {"a": "regressed"}
+
+
+@pytest.mark.parametrize(
+    ("code", "latency", "verdict"),
+    [
+        ("own_threads", 100, "pass"),
+        ("own_threads", 200, "regressed"),
+        ("busy_machine", 200, "inconclusive"),
+        ("a code of a later release", 200, "inconclusive"),
+    ],
+)
+def test_a_doubt_counts_by_its_code_however_it_is_worded(code, latency, verdict):
+    night("base", {"a": 100}, doubts=[code], suspect=["the step time never settled"])
+    night("new", {"a": latency}, doubts=[code], suspect=["in other words"])
+    assert gate("new", "base").verdicts == {"a": verdict}
+
+
+@pytest.mark.parametrize(
+    "codes", [["doubtful_scaling"], None], ids=["ours", "an earlier release's"]
+)
+def test_a_note_on_scaling_hides_no_slowdown_of_ranks(codes):
+    ranks, note = [Setting(parallel="ddp")], "the scaling efficiency is against a size 1 in doubt"
+    night("base", {"a": 100}, ranks)
+    night("new", {"a": 200}, ranks, doubts=codes, suspect=[note])
+    assert gate("new", "base").verdicts == {"a": "regressed"}

@@ -176,6 +176,7 @@ def test_backends_without_dynamo(redo, backend):
     assert (row.status, code) == ("ok", 0), output
 
 
+@pytest.mark.slow
 def test_a_mended_model_exits_0_in_a_plain_python_with_the_cases_variables(zoo):
     folder = zoo.add("a", "print('saw', os.environ['TORCHINDUCTOR_X'], torch.get_num_threads())")
     setting = Setting(backend="eager", device="cpu", env={"TORCHINDUCTOR_X": 'it\'s "on"\n1'})
@@ -237,6 +238,7 @@ def test_a_models_own_compile_is_ignored_as_in_its_case(redo):
     assert (row.status, exit_code) == ("ok", 0), output
 
 
+@pytest.mark.slow
 def test_a_comparison_gives_its_candidate_and_no_secret(zoo, run_script):
     zoo.add("a", "print('saw', x.dtype, os.environ['SLOW'])")
     variables = {"SLOW": "yes", "HF_TOKEN": "hunter2", "MIRROR": "https://me:hunter2@example.com"}
@@ -251,6 +253,7 @@ def test_a_comparison_gives_its_candidate_and_no_secret(zoo, run_script):
     assert first_seen(run_script("repro.py")[1]) == "saw torch.bfloat16 yes"
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(zoo, run_script):
     name, text = "a\"'''{{ 1 }}\\", '"""\rraise SystemExit(7)\u2028\x00\U0001f600'
     zoo.add(name, bottom="def build(params): print(ascii(params)); return Model()")
@@ -304,7 +307,11 @@ OWN_STEP = """
         ({"bottom": BAGS}, {"kind": "accuracy", "batch_size": 4}, "the results agree"),
         ({"bottom": OWN_STEP, "metadata": "step: step"}, {"mode": "training"}, "saw its own step"),
         ({}, {"mode": "training", "compile_step": True}, "speedup"),
-        ({}, {"kind": "accuracy", "batch_invariant": True}, "the results agree"),
+        (
+            {"forward": "y = x + 1"},
+            {"kind": "accuracy", "batch_invariant": True},
+            "the results agree",
+        ),
     ],
     ids=["offsets", "own step", "compiled step", "batch invariance"],
 )

@@ -50,6 +50,7 @@ def test_a_slowdown_that_crept_in_is_not_confirmed_and_none_is_not_searched_for(
         first_slow_step(3, comparing([1, 2, 1]))
 
 
+@pytest.mark.slow
 def test_an_interpreter_without_torch_is_a_step_to_skip(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
     steps = Interpreters([str(tmp_path / "bin/python"), "no-such-python", sys.executable])
@@ -139,6 +140,7 @@ def test_a_checkout_is_one_word_to_a_build_however_it_is_quoted(
     assert Path(shlex.split(flags["args"])[1]).resolve() == Path(flags["zoo"]) == checkout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("during", ["build", "comparison"])
 def test_nothing_outlives_it(repository, zoo, tmp_path, number, during):

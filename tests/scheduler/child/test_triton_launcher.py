@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-PREPARE = "from benchfleet.scheduler.child import triton_launcher; triton_launcher.prepare()"
+PREPARE = "from benchfleet.scheduler.child.compiler.triton_launcher import prepare; prepare()"
 USE = "import triton; triton.runtime.driver.active.utils"
 # An older Triton asks torch whether there is a card.
 CARD = "import torch; torch.cuda.is_available = lambda: True; "

@@ -48,7 +48,7 @@ def test_no_flag_of_upstreams_is_merely_unknown():
     assert "use --inductor-config split_reductions=False" in errors["--disable-split-reductions"]
     assert "always that of a warm step" in errors["--use_warm_peak_memory"]
     assert "--backend jit" in cli("compare", "--candidate-args", "--torchscript-jit-trace").stderr
-    assert "No such option" in cli("summary", "results", "--nopython").stderr
+    assert "No such option" in cli("summary", "results", "--cosine").stderr
 
 
 @pytest.mark.parametrize(
@@ -161,6 +161,7 @@ def test_a_search_for_the_batch_size_refuses_a_file_of_them():
     assert (done.exit_code, "a search has no use for it" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_trace_is_written_under_upstreams_name(zoo, tmp_path):
     zoo.add("traced")
     flags = ["--zoo", zoo, *QUICK, "--executor", "local", "--profiler_trace_name", "traces/night"]

@@ -8,6 +8,7 @@ import pytest
 from tests.support.commands import QUICK, finish, query, start_run, wait_until
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--training", "--ddp"]], ids=["one device", "ranks"])
 def test_frozen_time_does_not_count_against_the_timeout(zoo, tmp_path, flags):
     began, go = tmp_path / "began", tmp_path / "go"

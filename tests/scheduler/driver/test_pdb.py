@@ -5,11 +5,14 @@ import select
 import subprocess
 import time
 
+import pytest
+
 from tests.support.commands import QUICK, RUN_SUITE, STARTED, planned_cases, query, wait_until
 
 FAILS = "answer = 6 * 7\nraise ValueError('bad')"
 
 
+@pytest.mark.slow
 def test_piped_commands_reach_each_stop_in_turn(zoo, tmp_path):
     zoo.add("a", FAILS), zoo.add("b", FAILS), zoo.add("c")
     flags = ["--zoo", str(zoo), *QUICK]
@@ -30,6 +33,7 @@ def test_piped_commands_reach_each_stop_in_turn(zoo, tmp_path):
     assert planned_cases(tmp_path, *flags)[1]["fingerprint"] in stored.read_text()
 
 
+@pytest.mark.slow
 def test_on_a_terminal_neither_the_timeout_nor_ctrl_c_ends_the_stop(zoo):
     zoo.add("a", FAILS)
     ours, theirs = pty.openpty()

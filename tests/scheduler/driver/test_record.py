@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pyarrow.dataset
+import pytest
 
 from benchfleet.scheduler.driver.options import RunOptions
 from benchfleet.scheduler.driver.record import INTERRUPTED, RunRecord
@@ -51,6 +52,7 @@ def test_an_interruption_keeps_the_rows_that_were_not_yet_saved(tmp_path):
     assert len(list(tmp_path.glob("results/*/*.parquet"))) == 1
 
 
+@pytest.mark.slow
 def test_a_driver_that_dies_as_it_reports_a_row_has_stored_it(zoo):
     zoo.add("a")
     flags = ["--zoo", zoo.path, "--executor", "local", *QUICK]

@@ -24,6 +24,7 @@ print(json.dumps([[one["state"], len(one["bundles"])] for one in groups]))
 """
 
 
+@pytest.mark.slow
 def test_each_size_gets_a_row_and_nothing_leaves_loopback(zoo, tmp_path, tmp_path_factory):
     zoo.add("a")
     zoo.add("killed", "if RANK: os.kill(os.getpid(), 9)", top=RANKS, metadata="cost_s: 999")

@@ -125,8 +125,10 @@ def test_ranks_that_share_a_core_are_in_doubt():
         return RankPlace("", "", "", [core], machine, [physical], [], "", None, machine, "lo")
 
     assert doubts_of_sharing([place("a", 0, 0), place("a", 1, 1), place("b", 0, 0)]) == []
-    assert "0 and 1 share a core" in doubts_of_sharing([place("a", 0, 0)] * 2)[0]
-    assert "share a physical core" in doubts_of_sharing([place("a", 0, 0), place("a", 4, 0)])[0]
+    assert "0 and 1 share a core" in doubts_of_sharing([place("a", 0, 0)] * 2)[0].text
+    assert (
+        "share a physical core" in doubts_of_sharing([place("a", 0, 0), place("a", 4, 0)])[0].text
+    )
 
 
 def test_partitions_weigh_device_time(zoo, tmp_path):
@@ -150,4 +152,6 @@ def test_efficiency_is_only_against_a_like_size_1():
     assert filled() == ([1, 0.75], None)
     assert filled(threads=1) == ([1, None], None)
     assert filled(status="failed", reason="no") == ([None, None], None)
-    assert "size 1 that is in doubt: busy" in filled(suspect=["busy"])[1][0]
+    assert (
+        "size 1 that is in doubt: busy" in filled(suspect=["busy"], doubts=["busy_machine"])[1][0]
+    )

@@ -127,6 +127,7 @@ STEP = "import time\ndef step(): time.sleep({})"
     ],
     ids=["unchanged", "slower", "first", "no zoo"],
 )
+@pytest.mark.slow
 def test_the_workflow_fails_only_a_slower_change(base, change, exit_code, summary, tmp_path):
     request = PullRequest(tmp_path)
     request.commit(base)

@@ -121,6 +121,7 @@ def alone(request):
     scratch.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "number", "code", "rows"),
     [(os.killpg, signal.SIGINT, 130, 3), (os.kill, signal.SIGKILL, -9, 1)],
@@ -148,6 +149,7 @@ def heeds_signals(process):
     return any(mask >> signal.SIGTERM - 1 & 1 for mask in masks)
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_whole_group_at_any_moment_of_start_up_leaves_a_run_to_resume(
     alone, stalling
 ):

@@ -47,6 +47,7 @@ def test_without_ray_the_default_names_the_way_out_and_that_gives_pinned_workers
     assert not list(local.tmp.iterdir())
 
 
+@pytest.mark.slow
 def test_a_ray_that_cannot_start_is_no_failed_case(tmp_path):
     broken = {"RAY_object_spilling_config": "not JSON"}
     done = run(*QUICK, cwd=tmp_path, environment=broken)
@@ -58,6 +59,7 @@ def test_an_address_is_refused():
     assert (done.exit_code, "uses no Ray" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_each_worker_sees_one_of_the_cards_that_torch_finds(tmp_path, monkeypatch):
     """The driver's files and torch's answer are faked, for the cards that are absent."""
     # An AMD processor's own graphics do not make this torch AMD's.
@@ -85,6 +87,7 @@ if sys.argv[0].endswith("launch.py") or "launch.py" in " ".join(sys.orig_argv[:3
     assert executor._gpus.hidden == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("closed", ["stdout", "stderr"])
 def test_a_reader_that_leaves_early_does_not_change_the_exit_code(zoo, closed):
     zoo.add("a")

@@ -14,6 +14,8 @@ from tests.scheduler.driver.test_run import REPORT_PLACE, places
 from tests.support.clusters import LoopbackCluster, processes_using
 from tests.support.commands import QUICK, finish, query, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def fleet():

@@ -60,6 +60,7 @@ def prepare_head_node(folder):
     return home, variables
 
 
+@pytest.mark.slow
 def test_ray_up_and_ray_submit_on_the_shipped_cluster_file(folder):
     sshd = tool("sshd")
     private = in_namespaces("--net", "--pid", "--fork", "--mount-proc", "--kill-child")
@@ -147,6 +148,7 @@ def test_a_head_node_is_told_from_a_home_that_only_keeps_ray_quiet(tmp_path, mon
     assert launcher.choose_address("local") == "local"
 
 
+@pytest.mark.slow
 def test_ray_job_submit_keeps_its_results(tmp_path):
     shutil.copy(ROOT / "run_suite.py", tmp_path)
     Zoo(tmp_path / "zoo").add("mine")

@@ -60,6 +60,7 @@ sys.meta_path.insert(0, Smi())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cards", "given", "seen"),
     [

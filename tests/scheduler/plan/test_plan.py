@@ -224,3 +224,15 @@ def test_a_plan_file_is_taken_as_it_is_or_refused(letters, tmp_path):
     assert "does not match its fingerprint" in cli("plan", "--plan", file).stderr
     file.write_text("[")
     assert "not a plan file" in cli("plan", "--plan", file).stderr
+
+
+def test_plan_lists_the_cases_and_says_why_one_cannot_run(zoo):
+    zoo.add("a")
+    zoo.add("b", metadata="not_implemented: [{test: train}]")
+    flags = ["--zoo", zoo, "--training", "--backend", "export", "--backend", "eager"]
+    cases = json.loads(cli("plan", *flags, "--format", "json").stdout)["cases"]
+    found = {(one["model"], "export" in one["setting"]): one["cannot_run"] for one in cases}
+    assert found["a", False] is None
+    assert found["a", True].startswith("training cannot take --backend export")
+    assert "not_implemented" in found["b", False]
+    assert "3 cannot run" in cli("plan", *flags).stderr

@@ -52,6 +52,7 @@ def test_a_suite_whose_zoo_was_not_given_is_neither_fine_nor_faulty(zoo):
     assert "1 fine" in cli("validate", zoo, suite).stderr
 
 
+@pytest.mark.slow
 def test_a_folder_with_an_unprintable_name_fails_alone(zoo, tmp_path):
     for name in ("caf\udce9", "two\nlines", "total"):
         zoo.add(name)

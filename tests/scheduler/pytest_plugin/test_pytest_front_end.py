@@ -5,6 +5,8 @@ import subprocess
 import sys
 from importlib.metadata import distribution
 
+import pytest
+
 from tests.support.checkouts import Checkout
 from tests.support.commands import ROOT, run
 from tests.support.torchscript import HAS_TORCHSCRIPT
@@ -12,6 +14,7 @@ from tests.support.torchscript import HAS_TORCHSCRIPT
 FEW_ROUNDS = ["--benchmark-max-time=0.01", "--benchmark-min-rounds=2", "-rsf", "--cpu_only"]
 
 
+@pytest.mark.slow
 def test_models_are_timed_skipped_or_failed_as_they_deserve(zoo, tmp_path, monkeypatch):
     # pytest-benchmark times nothing if it finds itself among parallel tests.
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)

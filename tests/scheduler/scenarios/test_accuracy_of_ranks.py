@@ -6,7 +6,7 @@ from tests.support.zoos import RANKS
 
 pytestmark = pytest.mark.usefixtures("no_search_for_causes")
 
-JOINED, IN_TURN = "float64, one process, joined batch", "float64, one process, batches in turn"
+IN_TURN = "float64, one process, batches in turn"
 ODD_PARTS = {
     "init": """
     self.scale, self.unused = torch.nn.Parameter(torch.tensor(2.0)), torch.nn.Linear(2, 2)
@@ -42,12 +42,12 @@ def check(pair_of_workers):
 @pytest.mark.parametrize(
     ("code", "reference"),
     [
-        (ODD_PARTS, JOINED),
-        (ODD_PARTS | {"parallel": "fsdp"}, JOINED),
-        ({"bottom": TARGETS, "backend": "aot_eager"}, JOINED),
+        (ODD_PARTS, IN_TURN),
+        (ODD_PARTS | {"parallel": "fsdp"}, IN_TURN),
+        ({"bottom": TARGETS, "backend": "aot_eager"}, IN_TURN),
         (NORM, IN_TURN),
         ({"forward": "y = torch.nn.functional.dropout(y)", "parallel": "fsdp"}, IN_TURN),
-        ({"bottom": "def example_inputs(n): return torch.ones(n, 8)"}, JOINED),
+        ({"bottom": "def example_inputs(n): return torch.ones(n, 8)"}, IN_TURN),
         (MLP | {"bottom": PLAN % "RowwiseParallel()", "parallel": "tp"}, "float64, one process"),
     ],
 )
@@ -105,6 +105,40 @@ def test_a_check_without_float64_on_any_rank_says_so(check, code, reference, cau
     assert row.status == "ok" and row.accuracy_reference.startswith(reference), row.reason
     (doubt,) = row.suspect
     assert doubt.startswith("no float64 reference: ") and cause in doubt
+
+
+COMPILED = "if torch.compiler.is_compiling(): "
+
+
+@pytest.mark.parametrize(
+    ("code", "subject", "call"),
+    [
+        (
+            {
+                "init": "self.register_buffer('seen', torch.zeros(()))",
+                "forward": "self.seen.add_(1)\n" + COMPILED + "self.seen.add_(1)",
+            },
+            "buffer seen",
+            1,
+        ),
+        (
+            {
+                "init": "torch.manual_seed(0); self.first = torch.randn(4, 8)",
+                "bottom": "def example_inputs(n): torch.manual_seed(0); return torch.randn(4, 8)",
+                "forward": COMPILED + "y = self.layer(self.first)",
+                "parallel": "own",
+                "mode": "inference",
+            },
+            "output",
+            4,
+        ),
+    ],
+    ids=["a buffer", "other inputs"],
+)
+def test_ranks_are_checked_as_closely_as_one_device(check, code, subject, call):
+    row = check(backend="aot_eager", **code)
+    assert (row.failure, row.failure_subject) == ("mismatch", subject), row.reason
+    assert row.failure_numbers["call"] == call
 
 
 def test_the_ranks_unpickle_nothing_from_each_other(check):

@@ -29,6 +29,7 @@ devices:
 """
 
 
+@pytest.mark.slow
 def test_it_finds_the_largest_and_the_best_and_writes_the_best(zoo, tmp_path):
     step = "now[0] += (len(x) + 1) * 10**6 if len(x) < 4 else len(x) * 10**6"
     folder = zoo.add("hungry", forward=step, bottom=HUNGRY, metadata=METADATA)
@@ -107,6 +108,7 @@ def once_at(size, tmp_path, action):
     return f"len(x) == {size} and {noted} and {first} and {action}"
 
 
+@pytest.mark.slow
 def test_one_killed_trial_is_no_limit_and_a_gain_that_is_shown_is_written(zoo, tmp_path):
     step = f"time.sleep(0.03); {once_at(2, tmp_path, 'os.kill(os.getpid(), 9)')}"
     said, written = searched(zoo, tmp_path, step)
@@ -114,6 +116,7 @@ def test_one_killed_trial_is_no_limit_and_a_gain_that_is_shown_is_written(zoo, t
     assert "now has batch size 4 (was 2; it takes " in said
 
 
+@pytest.mark.slow
 def test_a_best_that_was_luck_is_not_written(zoo, tmp_path):
     step = f"time.sleep(0 if {once_at(4, tmp_path, 'True')} else len(x) ** 2 / 200)"
     said, written = searched(zoo, tmp_path, step)
@@ -121,6 +124,7 @@ def test_a_best_that_was_luck_is_not_written(zoo, tmp_path):
     assert "keeps batch size 2: 4 was not shown to be faster" in said
 
 
+@pytest.mark.slow
 def test_a_size_beyond_the_search_is_left_alone(zoo, tmp_path):
     said, written = searched(zoo, tmp_path, "time.sleep(0.03)", in_use=512, most=2)
     assert written == []

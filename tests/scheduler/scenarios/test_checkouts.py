@@ -25,6 +25,7 @@ def arm(folder, file, path=()):
     return ArmCode(folder / "bench", [*path], {"mine": file})
 
 
+@pytest.mark.slow
 def test_a_package_that_both_arms_share_never_passes(tmp_path):
     checkout(tmp_path / "main", nap=0.002)
     checkout(tmp_path / "branch", nap=0.02)

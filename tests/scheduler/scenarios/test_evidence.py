@@ -137,7 +137,7 @@ def test_an_accepted_baseline_keeps_what_explain_needs(plain, tmp_path):
     assert cli("gate", "--actual", "results", "--expected", "baseline", "--update").exit_code == 0
     accepted = Results(str(tmp_path / "baseline")).run()
     assert accepted.evidence.of_rows(accepted.rows()) == plain.evidence
-    assert len(plain.evidence) == len((source.folder / "_evidence").files()) == 4
+    assert len(plain.evidence) == len((source.folder / "_evidence").files()) == 5
 
 
 def test_a_models_own_variable_is_named_but_never_a_secret(plain_worker, tmp_path):

@@ -96,9 +96,9 @@ AGAINST_GENERATE = """
 import json, sys
 from pathlib import Path
 from benchfleet.model_zoo import adapters
-from benchfleet.scheduler.child import programs
+from benchfleet.scheduler.child.workloads import programs
 from benchfleet.scheduler.child.errors import Skip
-from benchfleet.scheduler.child.model_code import ModelCode
+from benchfleet.scheduler.child.model.model_code import ModelCode
 from benchfleet.scheduler.child.protocol import Code, Spec
 import torch
 

@@ -9,7 +9,7 @@ FUSED = "y = torch.nn.functional.dropout(y.sin(), 0.3, self.training) + 1"
 
 
 def headers(worker):
-    return set(worker.worker._setup.parents.scratch.path.rglob("*.gch"))
+    return set(worker.scratch.rglob("*.gch"))
 
 
 def test_every_start_is_cold_and_the_warm_one_hits(inductor_worker):
@@ -29,7 +29,7 @@ def test_every_start_is_cold_and_the_warm_one_hits(inductor_worker):
     assert headers(inductor_worker) == prepared
 
     assert not (inductor_worker.zoo.path.parent / "user-caches").exists()
-    assert not list(inductor_worker.worker._setup.parents.scratch.path.glob("case-*"))
+    assert not list(inductor_worker.scratch.glob("case-*"))
 
 
 def test_training_under_amp_passes_accuracy_with_dropout(inductor_worker):

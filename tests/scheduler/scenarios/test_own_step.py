@@ -127,7 +127,7 @@ def test_a_loss_gets_the_inputs_and_targets_in_the_dtype_of_each_run(plain_worke
             ACCUMULATING,
             {"backend": "jit"},
             "skipped",
-            "jit captures one call",
+            "cannot take --backend jit",
             marks=needs_torchscript,
         ),
         (ACCUMULATING, {"optimizer": "none"}, "skipped", "needs its optimizer"),
@@ -137,3 +137,10 @@ def test_a_step_that_cannot_run_says_why(plain_worker, code, setting, status, wo
     row = plain_worker.measure(bottom=code, **OWN | {"backend": "eager"} | setting)
     assert row.status == status
     assert words in row.reason
+
+
+@pytest.mark.parametrize("output", ["y", "(y, {'more': [y * 2, None]})"])
+def test_a_compiled_step_with_a_graph_break_compiles_its_loss_once(plain_worker, output):
+    forward = f"torch._dynamo.graph_break(); y = {output}"
+    row = plain_worker.measure(forward, mode="training", compile_step=True)
+    assert (row.status, row.recompiles) == ("ok", 0), row.reason

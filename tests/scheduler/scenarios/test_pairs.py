@@ -1,7 +1,6 @@
 """Comparisons in real processes, on one worker whose warm parents all these tests share."""
 
 import re
-from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -14,6 +13,8 @@ from tests.scheduler.scenarios.test_generation import ON_A_FAKE_CLOCK, TIMED
 from tests.support.nvml import watch_as_a_card
 from tests.support.torchscript import needs_torchscript
 from tests.support.workers import started_worker
+
+pytestmark = pytest.mark.slow
 
 ARMS = {name: Arm(setting={"env": {"ARM": name}}) for name in ("baseline", "candidate")}
 # So wide that an unchanged model passes at screening, however busy the machine is.
@@ -113,11 +114,13 @@ def test_a_model_that_one_arm_lacks_or_newly_skips(worker, zoo):
     worker.zoo.add("lonely")
     zoo.add("lonely", metadata="not_implemented: [{device: cpu}]")
     skipping = Catalogue([str(zoo)], print).read("lonely")
-    worker.worker._setup.zoos[str(zoo)] = zoo.path
+    zoos = {str(one): one.path for one in (zoo, worker.zoo)}
 
     def verdict(arm, model):
         changed = {arm: ARMS[arm].model_copy(update={"models": {"lonely": model}})}
-        return worker.run("lonely", config={"comparison": Comparison(**ARMS | changed)}).verdict
+        return worker.run(
+            "lonely", config={"comparison": Comparison(**ARMS | changed), "zoos": zoos}
+        ).verdict
 
     assert (verdict("baseline", None), verdict("candidate", None)) == ("new", "missing")
     assert (verdict("baseline", skipping), verdict("candidate", skipping)) == ("new", "broken")
@@ -151,9 +154,17 @@ def test_arms_that_do_not_fit_together_alternate_as_whole_processes(worker, tmp_
     assert any("whole processes" in note and words in note for note in row.suspect)
 
 
-def test_on_a_card_an_arm_is_broken_only_if_it_fails_alone(worker, tmp_path, monkeypatch):
-    setup = worker.worker._setup
-    monkeypatch.setattr(setup, "placement", replace(setup.placement, gpu=True))
+@pytest.fixture
+def worker_with_a_card(tmp_path):
+    config = {"comparison": Comparison(**ARMS, rules=LENIENT)}
+    with started_worker(tmp_path, method={"repeat": 4}, config=config, place={"gpu": True}) as one:
+        yield one
+
+
+def test_on_a_card_an_arm_is_broken_only_if_it_fails_alone(
+    worker_with_a_card, tmp_path, monkeypatch
+):
+    worker = worker_with_a_card
     vague = "RuntimeError('cuDNN error: CUDNN_STATUS_INTERNAL_ERROR')"
     row = worker.measure(NAP, top=card_for_one(tmp_path, vague))
     assert (row.status, row.verdict, row.alternation) == ("ok", "pass", "processes")

@@ -231,7 +231,10 @@ def test_dynamic_shapes_reach_the_graph(measure, backend, dynamic):
 def test_export_is_for_inference_only(measure):
     assert measure(backend="export", precision="amp").status == "ok"
     row = measure(backend="export", mode="training")
-    assert (row.status, row.reason) == ("skipped", "the backend export runs inference only")
+    assert (row.status, row.reason) == (
+        "skipped",
+        "training cannot take --backend export: that backend runs inference only",
+    )
 
 
 def test_rules_and_sizes_are_resolved_on_the_worker(plain_worker, measure):
@@ -307,6 +310,7 @@ def torch_only_python(tmp_path):
     return str(tmp_path / "bare/bin/python")
 
 
+@pytest.mark.slow
 def test_a_case_runs_under_an_interpreter_that_has_only_torch(tmp_path, torch_only_python):
     check = f"""
     import importlib.util
@@ -336,6 +340,7 @@ def test_the_steady_allocator_is_the_default_and_spawning_needs_no_parent(measur
     assert (crashed.status, worker.outcome.infrastructure_fault) == ("crashed", False)
 
 
+@pytest.mark.slow
 def test_a_worker_whose_forks_cannot_use_the_device_spawns_and_says_so(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"

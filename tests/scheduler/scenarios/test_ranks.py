@@ -121,10 +121,9 @@ def test_ranks_that_never_talk_are_in_doubt(bench):
     ("code", "status", "reason"),
     [
         ({"parallel": "tp"}, "skipped", "defines no tensor_parallel(model, mesh)"),
-        ({"backend": "export", "mode": "inference"}, "skipped", "export captures a program"),
-        ({"metadata": "workload: job"}, "skipped", "a job runs on one device only"),
-        ({"metadata": "step: train"}, "skipped", "a model's own step runs on one device only"),
-        ({"generate": True, "mode": "inference"}, "skipped", "generation runs on one device only"),
+        ({"backend": "export", "mode": "inference"}, "skipped", "it captures a program"),
+        ({"metadata": "workload: job"}, "skipped", "a whole job cannot take --parallel"),
+        ({"metadata": "step: train"}, "skipped", "own step cannot take --parallel"),
         (
             {"parallel": "tp", "bottom": "def tensor_parallel(model, mesh): pass"},
             "failed",
@@ -135,6 +134,47 @@ def test_ranks_that_never_talk_are_in_doubt(bench):
 def test_what_cannot_be_spread_says_why(bench, code, status, reason):
     row = bench.measure(**code)
     assert (row.status, row.latency_ms) == (status, None) and reason in row.reason
+
+
+def test_a_compiled_step_runs_under_ddp(bench):
+    noting = """
+    def optimizer(parameters):
+        @torch.compiler.disable
+        def note(*_):
+            print("weights", RANK, parameters[0].sum().item())
+
+        made = torch.optim.SGD(parameters, lr=0.1)
+        made.register_step_post_hook(note)
+        return made
+    """
+    row = bench.measure(top=RANKS, bottom=noting, backend="aot_eager", compile_step=True)
+    assert (row.status, row.variant) == ("ok", "compile_step,ddp,world_size=2"), row.reason
+    assert row.unique_graphs > 1 and row.collective_ms is not None
+    assert not {"no_collective", "unshared_gradients"} & {*(row.doubts or ())}
+    first, second = (re.findall(f"weights {k} (.*)", bench.outcome.log) for k in range(2))
+    assert first == second and len({*first}) > 3
+
+
+LLAMA = """
+import transformers
+def build():
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(
+        vocab_size=32, hidden_size=16, intermediate_size=32, num_hidden_layers=1,
+        num_attention_heads=4, num_key_value_heads=2,
+    ))
+"""
+
+
+@pytest.mark.parametrize("kind", ["performance", "accuracy"])
+def test_a_generation_runs_under_tensor_parallelism(bench, kind):
+    sizes = {"prompt_tokens": 4, "new_tokens": 3}
+    row = bench.measure(bottom=LLAMA, mode="inference", kind=kind, parallel="tp", **sizes)
+    assert row.status == "ok", row.reason
+    if kind == "accuracy":
+        assert (row.accuracy_reference, row.suspect) == ("float64, one process", None)
+    else:
+        assert 0 < row.ttft_ms < row.latency_ms and row.tpot_ms > 0
+        assert len(row.rank_latency_ms) == 2 and "no_collective" not in (row.doubts or ())
 
 
 @pytest.mark.parametrize(

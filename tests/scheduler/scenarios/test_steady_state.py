@@ -142,14 +142,14 @@ def test_disturbed_rounds_are_taken_again(repeat):
 def test_with_too_few_clean_rounds_the_budget_ends_it_and_it_is_in_doubt(repeat):
     machine = under_load(lambda number: number > 1)
     (doubt,) = machine.time(repeat=repeat, time_budget_s=2).doubts(Method(repeat=repeat))
-    assert doubt.startswith("the machine was busy")
+    assert doubt.code == "busy_machine"
     assert 2 <= machine.now < 2.7
 
 
 @pytest.mark.parametrize(("spread", "repeat", "doubted"), [(0.2, None, 0), (2, None, 1), (2, 9, 0)])
 def test_an_interval_far_wider_than_its_target_is_in_doubt(spread, repeat, doubted):
     doubts = Machine(noisy(spread)).time(repeat=repeat).doubts(Method(repeat=repeat))
-    assert [doubt.partition(":")[0] for doubt in doubts] == ["the interval is wide"] * doubted
+    assert [doubt.code for doubt in doubts] == ["wide_interval"] * doubted
 
 
 def test_a_drift_that_begins_after_warm_up_shows():

@@ -24,6 +24,7 @@ main()
 
 
 @pytest.mark.parametrize("baseline", ["baseline.csv", "baseline", "s3"])
+@pytest.mark.slow
 def test_two_updates_at_once_both_count(baseline, request):
     if baseline == "s3":
         baseline = f"{request.getfixturevalue('bucket')}/two-updates"

@@ -3,6 +3,7 @@
 import os
 import threading
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 
 from benchfleet.scheduler.child.protocol import Compiled, DeviceFacts, Imports
 from benchfleet.scheduler.executors.gpus import GpuRequest, choose_gpus
+from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.host import cards, locks, machine
 from benchfleet.scheduler.worker.host.cards import Card, NvidiaDriver, nvidia_driver
 from benchfleet.scheduler.worker.messages import Placement, WorkerConfig
@@ -61,7 +63,8 @@ def gpu_worker(core_sets):
     try:
         placement = Placement("here", core_sets, threads=1, gpu=True)
         config = WorkerConfig([Setting(backend="eager", device="cpu")])
-        yield worker, lambda: worker.start(placement, config)
+        worker.ready = []
+        yield worker, lambda: worker.ready.append(worker.start(placement, config))
     finally:
         worker.stop()
 
@@ -77,6 +80,7 @@ def notices_while_held(worker, start, held_card):
     return "\n".join([*notices, *worker.next_update().notices])
 
 
+@pytest.mark.slow
 def test_a_worker_takes_turns_by_uuid_and_cores_near_its_card(driver, tmp_path, monkeypatch):
     far, near = machine.usable_cpus()[:2]
     write_files(tmp_path / "pci", {"0000:61:00.0/local_cpulist": f"{near},900-903"})
@@ -84,16 +88,18 @@ def test_a_worker_takes_turns_by_uuid_and_cores_near_its_card(driver, tmp_path, 
     with gpu_worker([[far], [near]]) as (worker, start):
         said = notices_while_held(worker, start, uuid_of("a"))
         assert (f"waiting for gpu {uuid_of('a')}" in said, "NUMA" in said) == (True, False)
-        assert worker._setup.cores == [near]
+        assert worker.ready[0].cores == [near]
 
         # Another instance of the same card, whose near cores are now taken.
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-n")
         with gpu_worker([[far], [near]]) as (second, start):
             said = notices_while_held(second, start, uuid_of("m"))
             assert ("waiting" in said, "NUMA" in said) == (False, True)
-            assert (second._setup.card.uuid, second._setup.cores) == (uuid_of("n"), [far])
+            assert second.ready[0].cores == [far]
+            assert cards.first_card(cards.nvidia_driver(os.environ)).uuid == uuid_of("n")
 
 
+@pytest.mark.slow
 def test_another_makers_card_is_locked_by_the_uuid_that_torch_gives(driver, tmp_path, monkeypatch):
     intel = """
 import sys, types
@@ -109,12 +115,8 @@ if "launch.py" in " ".join(sys.orig_argv[:3]):
         assert "waiting for gpu intel-1" in notices_while_held(worker, start, "intel-1")
 
 
-def test_a_row_has_the_versions_that_its_own_interpreter_loaded(plain_worker, monkeypatch):
-    setup = plain_worker.worker._setup
+def test_a_row_has_the_versions_that_its_own_interpreter_loaded(plain_worker):
     facts = DeviceFacts("cuda", "A100", "1", [], cuda_version="13.0", cudnn_version="91900")
-    monkeypatch.setitem(setup.devices, "cpu", facts)
-    monkeypatch.setitem(setup.probes, "cuda", setup.probes["cpu"])
-    monkeypatch.setattr(setup, "driver", NvidiaDriver("580.65.06"))
     older = replace(facts, cuda_version="12.8", cudnn_version="91002")
     commands = SimpleNamespace(
         imports=Imports,
@@ -126,7 +128,14 @@ def test_a_row_has_the_versions_that_its_own_interpreter_loaded(plain_worker, mo
     process = SimpleNamespace(commands=commands, parent=parent)
 
     def versions(scenario, **setting):
-        row = plain_worker.measure(scenario=scenario, **setting)
+        def on_a_card(attempt):
+            setup = copy(attempt.setup)
+            setup.devices, setup.probes = {"cpu": facts}, {"cuda": setup.probes["cpu"]}
+            setup.driver = NvidiaDriver("580.65.06")
+            scenario(faked := Attempt(setup, attempt.assignment))
+            attempt.row = faked.row
+
+        row = plain_worker.measure(scenario=on_a_card, **setting)
         return row.driver_version, row.cuda_version, row.cudnn_version
 
     def finished(attempt):

@@ -11,6 +11,7 @@ from benchfleet.scheduler.executors.placement import Demand, place_workers, this
 from benchfleet.scheduler.worker.host import cgroup, machine
 from benchfleet.scheduler.worker.process import memory_guard
 from tests.support.cgroups import confine, write_files
+from tests.support.workers import started_worker
 
 MB = 10**6
 V1 = "4:memory:/docker/1\n3:cpu,cpuacct:/docker/1\n2:cpuset:/docker/1\n0::/"
@@ -115,11 +116,10 @@ def test_a_set_of_cores_keeps_to_one_numa_node(host, tmp_path):
     assert placed(host(cores=4), workers=2)[0].core_sets == [[0, 2], [1, 3]]
 
 
-def test_a_worker_passes_on_its_placements_warning(plain_worker, monkeypatch):
-    setup = plain_worker.worker._setup
-    monkeypatch.setattr(setup, "placement", replace(setup.placement, warning="a tight quota"))
-    setup._warn_of_placement()
-    assert "a tight quota" in setup.outbox.take().notices
+@pytest.mark.slow
+def test_a_worker_passes_on_its_placements_warning(tmp_path):
+    with started_worker(tmp_path, place={"warning": "a tight quota"}) as bench:
+        assert "a tight quota" in bench.worker.next_update().notices
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import json
-from contextlib import closing
 
 import pytest
 
@@ -7,14 +6,14 @@ from benchfleet.scheduler.child.protocol import DeviceFacts
 from benchfleet.scheduler.worker.doctor import driver_checks, machine_checks
 from benchfleet.scheduler.worker.host.cards import Card, NvidiaDriver
 from benchfleet.scheduler.worker.host.machine import MachineState
-from benchfleet.scheduler.worker.outbox import Outbox
-from benchfleet.scheduler.worker.setup import Setup
+from benchfleet.scheduler.worker.setup import emulation_notice
 from benchfleet.schemas.setting import Setting
 from tests.support.cgroups import confine
 from tests.support.commands import cli
 from tests.support.cuda import install_driver
 
 
+@pytest.mark.slow
 def test_doctor_examines_a_real_interpreter_and_names_a_missing_compiler(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     done = cli("doctor", "--format", "json")
@@ -48,6 +47,7 @@ def test_each_machine_setting_is_judged():
     assert states(None, None, 0.1) == ["unknown"] * 3 + ["ok"]
 
 
+@pytest.mark.slow
 def test_doctor_names_a_driver_that_is_too_old_and_a_containers_limits(tmp_path, monkeypatch):
     install_driver(tmp_path, monkeypatch, newest_cuda=11040)
     confine(tmp_path, monkeypatch, {"cpu.max": "50000 100000", "memory.max": 10**9})
@@ -73,11 +73,9 @@ def test_a_driver_is_judged_against_torchs_cuda(driver, states):
     assert [check.state for check in driver_checks(driver, "12.8")] == states
 
 
-def test_emulated_amp_is_warned_of(plain_worker):
-    setup = Setup(plain_worker.config, plain_worker.worker._setup.placement, [0], Outbox())
-    setup.devices[None] = DeviceFacts("cpu", "Old Xeon", None, ["float16"])
-    with closing(setup.parents):
-        for setting in ({}, {"precision": "float16"}, {"precision": "amp"}):
-            setup._warn_if_emulated(Setting(**setting))
-    (notice,) = setup.outbox.take().notices
+def test_emulated_amp_is_warned_of():
+    facts = DeviceFacts("cpu", "Old Xeon", None, ["float16"])
+    precisions = ("float32", "float16", "amp")
+    *native, notice = (emulation_notice(facts, Setting(precision=one)) for one in precisions)
+    assert native == [None, None]
     assert "Old Xeon has no native bfloat16, so amp is emulated" in notice

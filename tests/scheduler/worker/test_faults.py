@@ -25,7 +25,7 @@ time.sleep(600)
 @pytest.fixture
 def suffer(plain_worker):
     """Measures a faulty model, then checks the aftermath."""
-    scratch = plain_worker.worker._setup.parents.scratch.path
+    scratch = plain_worker.scratch
 
     def measure(*code, **options):
         before = len(processes_using(scratch))

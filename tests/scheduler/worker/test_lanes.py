@@ -65,6 +65,7 @@ def together(bench, *names):
         return list(pool.map(lambda one: bench.worker.run(one, run_case), assigned))
 
 
+@pytest.mark.slow
 def test_one_is_stopped_while_the_other_is_timed_and_that_is_not_its_time(bench, tmp_path):
     top = NOTING.format(folder=str(tmp_path))
     bench.zoo.add("quick", QUICK_ONE, top=top)
@@ -80,6 +81,7 @@ def test_one_is_stopped_while_the_other_is_timed_and_that_is_not_its_time(bench,
     assert slow.cold_start_s < float((tmp_path / "took").read_text()) - (timed[-1] - timed[0])
 
 
+@pytest.mark.slow
 def test_inductors_own_timing_has_the_device_alone(bench, tmp_path):
     tuning = """
         if not calls:
@@ -96,6 +98,7 @@ def test_inductors_own_timing_has_the_device_alone(bench, tmp_path):
     assert seen == {("before", "1"), ("tuning", "2"), ("after", "1")}
 
 
+@pytest.mark.slow
 def test_a_case_that_runs_out_beside_another_is_tried_alone(bench, tmp_path):
     top = NOTING.format(folder=str(tmp_path))
     holds = (
@@ -114,6 +117,7 @@ def test_a_case_that_runs_out_beside_another_is_tried_alone(bench, tmp_path):
     assert hungry.log.startswith("==== beside other cases\nMemoryError")
 
 
+@pytest.mark.slow
 def test_with_little_memory_free_cases_do_not_overlap(bench, monkeypatch):
     monkeypatch.setattr(machine, "memory", lambda: (20 << 30, 100 << 30))
     for name in "ab":

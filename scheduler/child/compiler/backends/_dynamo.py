@@ -27,7 +27,8 @@ def prepare(loaded: LoadedModel, backend: str | None = None) -> Callable[..., An
             else:
                 torch._dynamo.mark_dynamic(tensor, dimension)
     dynamic = True if loaded.spec.dynamic == "shapes" else None
-    return torch.compile(loaded.module, backend=backend or loaded.spec.backend, dynamic=dynamic)
+    backend, whole = backend or loaded.spec.backend, loaded.spec.nopython
+    return torch.compile(loaded.module, backend=backend, dynamic=dynamic, fullgraph=whole)
 
 
 def batch_dimensions(loaded: LoadedModel) -> list[tuple[torch.Tensor, int]]:

@@ -46,7 +46,7 @@ class GreedyGeneration:
         return {"tokens": torch.cat(tokens, 1), "logits": logits}
 
     def _under_forced_tokens(self, prompt: torch.Tensor) -> torch.Tensor:
-        """The prompt's own, over again. Left to choose, two runs would region at the first tie."""
+        """The prompt's own, over again. Left to choose, two runs would part at the first tie."""
         logits, decode = self._prefill(prompt)
         # Copies, since a replayed graph writes over its outputs.
         every = [logits.clone()]
@@ -84,8 +84,7 @@ def build(code: ModelCode, spec: Spec) -> LoadedModel:
 
     model = language_model.LanguageModel(built_module(code, spec), spec)
     seed_everything()
-    program = partial(GreedyGeneration, model.halves)
-    return LoadedModel(spec, model.module, (model.prompt(),), {}, program=program).placed()
+    return LoadedModel(spec, model.module, (model.prompt(),), {}, program=model.generation).placed()
 
 
 def _check_prompt(loaded: LoadedModel) -> None:

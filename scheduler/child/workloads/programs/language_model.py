@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from ...errors import Skip
-from ...model.loaded_model import LoadedModel, seed_everything
+from ...model.loaded_model import ChangeRegion, LoadedModel, seed_everything
 from ...protocol import Spec
-from .generation import Halves
+from .generation import GreedyGeneration, Halves
 
 
 class LanguageModel:
@@ -32,13 +32,18 @@ class LanguageModel:
         self._options |= {"logits_to_keep": 1} if "logits_to_keep" in named else {}
         if self._cache_argument not in named:
             raise Skip(f"{type(found).__name__} takes no cache of keys and values")
-        self._sample, self._encoded_width = self._one_token()
+        self._sampled_with: list[Any] = []
+        self._sample_if_changed()
+
+    def generation(self, loaded: LoadedModel, change: ChangeRegion) -> GreedyGeneration:
+        self._sample_if_changed()
+        return GreedyGeneration(self._halves, loaded, change)
 
     def prompt(self) -> torch.Tensor:
         vocabulary = self.module.get_input_embeddings().weight.shape[0]
         return torch.randint(vocabulary, (self._spec.batch_size, self._prompt_tokens))
 
-    def halves(self, loaded: LoadedModel) -> Halves:
+    def _halves(self, loaded: LoadedModel) -> Halves:
         device = self._spec.device
         under_amp = torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if under_amp else self.module.dtype
@@ -82,8 +87,15 @@ class LanguageModel:
 
         return prefill, decode, cache.reset
 
+    def _sample_if_changed(self) -> None:
+        """The cache must fit the model as it is now. One that was split has fewer heads."""
+        weights = [(one.shape, hasattr(one, "placements")) for one in self.module.parameters()]
+        if weights != self._sampled_with:
+            self._sample, self._encoded_width = self._one_token()
+            self._sampled_with = weights
+
     def _one_token(self) -> tuple[Any, int]:
-        """Shows each layer's shapes. It runs on the CPU, and so loads no kernel on a card."""
+        """Shows each layer's shapes. A model that is still on the CPU loads no kernel on a card."""
         token = torch.zeros((1, 1), dtype=torch.long, device=self.module.device)
         inputs = {"input_ids": token} | ({"decoder_input_ids": token} if self._has_encoder else {})
         with torch.no_grad():

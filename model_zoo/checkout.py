@@ -109,7 +109,7 @@ class Checkout:
             raise UserError(f"{self._path}: {error}") from error
 
     def canaries(self) -> dict[Path, bool]:
-        """Its models that are on trial, and for each whether it runs without being named."""
+        """Says, for each canary model of the checkout, whether it runs without being named."""
         folders = sorted((self._root / CHECKOUT_PACKAGE / CANARIES).glob("[!._]*/"))
         return {
             folder: self._lists("canary_models", folder.name)

@@ -26,7 +26,7 @@ _PROBLEMS_IN_A_ROW = 20
 
 
 class UnknownModelError(UserError):
-    """It may be in a zoo that was not given."""
+    """No zoo that was given has a model of that name."""
 
 
 def misnamed(folder: Path) -> list[Problem]:
@@ -66,7 +66,7 @@ class Catalogue:
 
     @property
     def names(self) -> list[str]:
-        """What a pattern can match. Jobs, operators and the rest are asked for by name."""
+        """Returns the names that a pattern can match. Jobs and operators must be named in full."""
         return sorted(self._zoo_of)
 
     @property

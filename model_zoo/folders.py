@@ -16,7 +16,7 @@ CANARIES = "canary_models"
 
 
 def checkout_around(folder: Path) -> Path | None:
-    """The TorchBench checkout that a model's folder is in, if it is in one."""
+    """Returns the TorchBench checkout that a model's folder is in, if it is in one."""
     if not (folder / "__init__.py").is_file():
         return None
     package = folder.resolve().parent.parent
@@ -29,13 +29,13 @@ def is_model_folder(folder: Path) -> bool:
 
 
 def package_around(folder: Path) -> Path | None:
-    """The outermost Python package that the folder is, or is part of."""
+    """Returns the outermost Python package that the folder is, or is part of."""
     packages = takewhile(lambda one: (one / "__init__.py").is_file(), [folder, *folder.parents])
     return min(packages, key=lambda one: len(one.parts), default=None)
 
 
 def model_folders(zoo: Path) -> list[Path]:
-    """A zoo's model folders. A lone model folder counts as a zoo of one."""
+    """Returns a zoo's model folders. A lone model folder counts as a zoo of one."""
     if is_model_folder(zoo):
         return [zoo]
     visible = (entry for entry in zoo.iterdir() if not entry.name.startswith((".", "_")))
@@ -57,7 +57,7 @@ def folder_of(model: Model, zoo: Path | None = None) -> Path:
 def files_in(
     folder: Path, models: Collection[str] | None = None, above: tuple[Path, ...] = ()
 ) -> Iterator[Path]:
-    """Of a zoo's models, only `models` if given. Follows links, unless they lead back up."""
+    """Given `models`, it leaves out a zoo's other models. It follows links, unless they loop."""
     if folder.resolve() in above:
         return
     for entry in sorted(folder.iterdir()):

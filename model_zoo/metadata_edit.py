@@ -70,7 +70,7 @@ def _edited(path: Path, text: str, section: str, change: Callable[[CommentedMap]
 
 
 def _own_mapping(parent: CommentedMap, key: str) -> CommentedMap:
-    """A copy, since an alias may share the mapping with another key."""
+    """Returns a copy, since a YAML alias may share the mapping with another key."""
     own: CommentedMap = (parent.get(key) or CommentedMap()).copy()
     own.yaml_set_anchor(None)
     parent[key] = own
@@ -78,5 +78,5 @@ def _own_mapping(parent: CommentedMap, key: str) -> CommentedMap:
 
 
 def _key(name: str) -> str:
-    """We read YAML 1.1, in which `yes` and `on` are no names."""
+    """Quotes a name such as `yes` or `on`, which YAML 1.1 would read as a boolean."""
     return name if yaml.safe_dump(name).startswith(name) else DoubleQuotedScalarString(name)

@@ -13,25 +13,25 @@ from benchfleet.schemas.case import Model
 
 
 def code_files(model: Model, folder: Path, imported: Iterable[str]) -> list[Path]:
-    """Its own, and those that it imported."""
+    """Returns the model's own files, and those that it imported."""
     named = (*_own_files(model, folder), *map(folder.joinpath, imported))
     return sorted(file for file in {file.resolve() for file in named} if file.is_file())
 
 
 def code_digest(model: Model, files: Iterable[Path]) -> str:
-    """Of what they do. Comments and layout do not count."""
+    """Hashes what the files do, so comments and layout do not count."""
     code = [(file.name, _digest_of(file)) for file in files]
     return digest([sorted(code), model.metadata.params], 16)
 
 
 def file_digests(files: list[Path]) -> dict[str, str]:
-    """By as much of each path as is the same wherever the zoo lies."""
+    """Each file is keyed by its path from the folder that holds them all, wherever that lies."""
     common = os.path.commonpath([file.parent for file in files] or [Path("/")])
     return {str(file.relative_to(common)): _digest_of(file) for file in files}
 
 
 def outside_digests(files: list[Path]) -> dict[str, str]:
-    """By each one's path from the top of its package, which is the same in every checkout."""
+    """Each file is keyed by its path from the top of its package, the same in every checkout."""
 
     def name(file: Path) -> str:
         top = next(
@@ -43,7 +43,7 @@ def outside_digests(files: list[Path]) -> dict[str, str]:
 
 
 def text_digest(model: Model, folder: Path) -> str:
-    """Of its own files' text. It is all that some stored rows have, so it must never change."""
+    """Hashes the model's own text. Stored rows are paired by this, so it must not change."""
     text = {
         str(file.relative_to(folder)): file.read_text(encoding="latin-1")
         for file in _own_files(model, folder)
@@ -76,7 +76,7 @@ def _meaning(source: bytes) -> str:
 
 
 def _outline(node: object) -> object:
-    """Unlike `ast.dump`, the same under every Python: the fields that releases add are empty."""
+    """Unlike `ast.dump`, this is the same under every Python, since it leaves out empty fields."""
     if isinstance(node, list):
         return [_outline(item) for item in node if not _is_docstring(item)]
     if isinstance(node, ast.Constant):

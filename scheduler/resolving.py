@@ -119,7 +119,7 @@ _CONFLICTS = {
 
 @dataclass(frozen=True)
 class Resolved:
-    """The spec's batch size, threads and paths are those of no machine yet."""
+    """The worker has yet to fill in the spec's batch size, threads and paths."""
 
     spec: Spec
     tolerance: float | None
@@ -170,7 +170,7 @@ def code_of(model: Model, folder: Path) -> Code:
 
 
 def why_never(model: Model, setting: Setting, method: Method, no_skip: bool) -> Failure | None:
-    """For a planner, which knows no hardware. None if the case may run on some device."""
+    """A planner knows no hardware, so this is None if the case may run on some device."""
     types = [setting.device] if setting.device else get_args(DeviceType)
     found = []
     for device_type in types:
@@ -195,7 +195,7 @@ def _workload_of(model: Model, setting: Setting) -> WorkloadRules:
 
 
 def _asked(setting: Setting, method: Method) -> dict[str, str]:
-    """Each thing that the case asks, and the flag that asks it."""
+    """Returns each thing that the case asks, and the flag that asks it."""
     given = stated(setting)
     asked = {
         one.name: _flag_for(one.name, given[one.name])

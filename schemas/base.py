@@ -30,7 +30,7 @@ class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     def stated(self) -> dict[str, Any]:
-        """The fields that differ from their defaults.
+        """Returns the fields that differ from their defaults.
 
         Identities are made from these, so adding a field leaves existing identities alone.
         """
@@ -38,6 +38,6 @@ class Schema(BaseModel):
 
 
 def digest(value: object, length: int) -> str:
-    """A hash of JSON-like data that is the same on every machine."""
+    """Returns a hash of JSON-like data that is the same on every machine."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:length]

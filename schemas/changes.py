@@ -39,7 +39,7 @@ def match_by_sources(old: Iterable[W], new: Iterable[W]) -> list[tuple[list[W], 
 
 
 def describe_sources(sources: Collection[Source], step_pass: Pass) -> str:
-    """Such as `blocks.3.mlp: aten.addmm, aten.gelu (backward)`."""
+    """The text reads like `blocks.3.mlp: aten.addmm, aten.gelu (backward)`."""
     modules = sorted({module for module, _ in sources} - {""})
     # Those inside another add nothing to it.
     outer = [one for one in modules if not any(one.startswith(f"{m}.") for m in modules)]
@@ -53,7 +53,7 @@ def describe_sources(sources: Collection[Source], step_pass: Pass) -> str:
 def changed_reasons(
     cause: CauseKind, old: Sequence[str] | None, new: Sequence[str] | None
 ) -> list[Cause]:
-    """The graph breaks or recompiles that only one side has. Each is `file:line: why`."""
+    """Returns the graph breaks or recompiles that only one side has. Each is `file:line: why`."""
     if old is None or new is None:
         return []
     found = []

@@ -43,7 +43,7 @@ class ComparisonRules(Schema):
     explain: bool = False
 
     def for_setting(self, setting: Setting) -> "ComparisonRules":
-        """With those that are always judged: the mean step, and a generation's two times."""
+        """Adds the metrics that are always judged: the mean step, and a generation's two times."""
         more = ("ttft", "tpot", "mean") if setting.generate else ("mean",)
         return self.model_copy(update={"metrics": tuple(dict.fromkeys((*self.metrics, *more)))})
 
@@ -59,7 +59,7 @@ class Comparison(Schema):
 
     @property
     def identity(self) -> list[object]:
-        """Without the zoos' paths, which vary by machine."""
+        """It leaves out the zoos' paths, which vary by machine."""
         return [
             self.rules.stated(),
             *([arm.setting, arm.method, sorted(arm.models)] for arm in self.arms),

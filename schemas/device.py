@@ -12,7 +12,7 @@ def canonical_name(name: str) -> str:
 
 
 def names_card(partial_name: str, name: str) -> bool:
-    """Whether each word of `partial_name` is in `name`: "a10" names an A10, but no A100."""
+    """Says whether each word of `partial_name` is in `name`: "a10" names an A10, but no A100."""
 
     def words(text: str) -> set[str]:
         return set(re.findall(r"[a-z0-9]+", text.casefold()))
@@ -34,5 +34,5 @@ class NamedDevice:
 
     @property
     def keys(self) -> list[str]:
-        """The canonical names that refer to this device, most specific first."""
+        """Returns the canonical names that refer to this device, most specific first."""
         return [canonical_name(key) for key in (self.name, self.alias, self.type) if key]

@@ -16,7 +16,7 @@ class ExitCode(IntEnum):
 
 
 class UserError(Exception):
-    """Shown as a message, never as a traceback."""
+    """It is shown as a message, never as a traceback."""
 
     exit_code = ExitCode.BAD_INPUT
 
@@ -28,7 +28,7 @@ class IncompleteError(UserError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The end of a message that suggests the nearest known word, or nothing if none is near."""
+    """Returns the end of a message that suggests the nearest known word, if one is near."""
     spellings = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), spellings, n=1)
     return f"; did you mean '{spellings[nearest[0]]}'?" if nearest else ""

@@ -102,7 +102,7 @@ class Cause:
 
 
 def encode_causes(ranked: Iterable[Cause]) -> str:
-    """For a row's `causes`."""
+    """This is the text of a row's `causes`."""
     return json.dumps([*map(vars, ranked)])
 
 

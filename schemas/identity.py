@@ -52,7 +52,7 @@ class Mismatch(NamedTuple):
 
 
 def mismatches(old: object, new: object, ignoring: Collection[str] = ()) -> list[Mismatch]:
-    """The columns that both rows know, and in which they differ."""
+    """Returns the columns that both rows know, and in which they differ."""
     found = []
     for column in (*SETTING_COLUMNS, *CONDITIONS):
         compared = _finest_hash(old, new) if column == "model_source" else column
@@ -68,13 +68,13 @@ def is_comparison(row: object) -> bool:
 
 
 def setting_label(row: object) -> str:
-    """A row's setting in a few words. Defaults and unknowns go unsaid."""
+    """Returns a row's setting in a few words. Defaults and unknowns go unsaid."""
     words = (_value(row, column) for column in LABEL_COLUMNS)
     return " ".join(word for word in words if word and word not in ("default", "full"))
 
 
 def _finest_hash(old: object, new: object) -> str:
-    """Of the hashes of a model's code, the one that covers the most and that both rows have."""
+    """Chooses the hash of a model's code that covers the most, among those that both rows have."""
     if not all(_value(row, "zoo_source") for row in (old, new)):
         return "model_text"
     # Installed in site-packages, a package is in neither hash, and may still be the same one.

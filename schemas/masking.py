@@ -63,7 +63,7 @@ class Masked(str):
 
 
 def hide(text: str, name: str = "") -> str:
-    """For a value that a case needs, such as a parameter's, or that of the variable `name`."""
+    """Masks a value that a case still needs, such as that of the variable `name`."""
     return text if (shown := mask_variable(name, text)) == text else Masked(shown, text)
 
 
@@ -73,7 +73,7 @@ def hidden(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def restored(variables: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
-    """Those that were stored masked, with the values that `environment` has for them."""
+    """Returns the variables that were stored masked, with the values that `environment` has."""
     found = hidden({name: environment[name] for name in variables if name in environment})
     stored = [name for name, value in variables.items() if MASK in value]
     if absent := [name for name in stored if found.get(name) != variables[name]]:
@@ -85,7 +85,7 @@ def restored(variables: Mapping[str, str], environment: Mapping[str, str]) -> di
 
 
 def revealed(value: T) -> T:
-    """JSON-like data as a case is given it. What was masked in it is sought in text from now on."""
+    """Unmasks data for a case. What was masked in it is sought in text from now on."""
 
     def reveal(text: str) -> str:
         if isinstance(text, Masked):
@@ -132,7 +132,7 @@ def mask(text: str) -> str:
 
 
 def _mask_evident(text: str) -> str:
-    """Only what the text itself shows to be a secret, so it is the same on every machine."""
+    """Masks only what the text itself shows to be a secret, so it is the same on every machine."""
     for pattern in (*_URL_SECRETS, *_ASSIGNMENTS):
         text = pattern.sub(_without_secret, text)
     return _WELL_KNOWN.sub(MASK, text)
@@ -160,7 +160,7 @@ def mask_variable(name: str, value: str) -> str:
 
 
 def each_text(change: Callable[[str], str], value: T) -> T:
-    """JSON-like data with each of its texts changed, which leaves it as valid as it was."""
+    """Returns JSON-like data with each of its texts changed, which leaves it as valid as it was."""
     changed: Any = value
     if isinstance(value, str):
         changed = change(value)

@@ -46,7 +46,7 @@ class Conditions(Schema):
     parallel: Parallel | Literal["none"] | None = None
 
     def matches(self, setting: Setting, device: NamedDevice) -> bool:
-        """Ask on the worker, whose machine it is."""
+        """Call it on the worker, since conditions may speak of its machine."""
         same = ("backend", "kind", "precision", "scale", "dynamic", "freezing", "cudagraphs")
         return (
             (not self.test or _TESTS.get(self.test, self.test) in (setting.mode, setting.kind))
@@ -134,7 +134,7 @@ class BatchSizeRules(Schema):
 
 
 class InputSet(Schema):
-    """Named inputs: from a file if it has one, else from `example_inputs(input_set=...)`."""
+    """Its inputs come from a file if it has one, else from `example_inputs(input_set=...)`."""
 
     file: Name | None = None
     # Which of the inputs that are bundled into a TorchScript file.

@@ -13,7 +13,7 @@ Config = dict[str, JsonValue]
 
 
 class GridBlock(Schema):
-    """Each of `shapes` with each of `options`. A list inside either is crossed too."""
+    """Each of `shapes` is crossed with each of `options`, and so is any list inside either."""
 
     shapes: OneOrMore[Config]
     options: Config = Field(default_factory=dict)

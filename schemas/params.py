@@ -12,7 +12,7 @@ _KINDS = {bool: "true or false", float: "a number"}
 
 
 def changeable(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Each single value by its path, such as `full.layers`. One for each scale counts as one."""
+    """Returns each value by its path, such as `full.layers`. One for each scale counts as one."""
     return dict(_leaves(params, ""))
 
 

@@ -48,7 +48,7 @@ class Plan(Schema):
 
     @cached_property
     def identity(self) -> dict[str, object]:
-        """All that decides the rows. Paths and estimates are left out: they vary by machine."""
+        """It holds all that decides the rows, and no paths or estimates, which vary."""
         return {
             "cases": sorted(case.case_id for case in self.cases),
             "metadata": {
@@ -87,7 +87,7 @@ class Plan(Schema):
         return settings_in_effect(self.cases, self.comparison)
 
     def variables(self) -> list[dict[str, str]]:
-        """Those of each case and each arm, which a caller may change in place."""
+        """Returns the variables of each case and each arm, which a caller may change in place."""
         of_arms = (
             (arm.setting.get("env") for arm in self.comparison.arms) if self.comparison else ()
         )
@@ -97,7 +97,7 @@ class Plan(Schema):
         return ranks_of(case, self.comparison) or 1
 
     def wall_costs_s(self) -> dict[str, float]:
-        """For each model, how long one of its cases takes. Its own cost is in device time."""
+        """Returns how long one case of each model takes. A model's own cost is in device time."""
         devices = Counter[str]()
         for case in self.cases:
             devices[case.model] += case.setting.world_size or 1
@@ -109,7 +109,7 @@ class Plan(Schema):
 
 
 def settings_in_effect(cases: Iterable[Case], comparison: Comparison | None) -> list[Setting]:
-    """Those that case processes will be given."""
+    """Returns the settings that case processes will be given."""
     settings = list(dict.fromkeys(case.setting for case in cases))
     if comparison:
         settings = [arm.setting_from(setting) for setting in settings for arm in comparison.arms]
@@ -117,7 +117,7 @@ def settings_in_effect(cases: Iterable[Case], comparison: Comparison | None) -> 
 
 
 def ranks_of(case: Case, comparison: Comparison | None) -> int | None:
-    """In the arm that has most. None for a plain case."""
+    """Returns the ranks of the arm that has most, or None for a case on one device."""
     if not comparison:
         return case.setting.world_size
     return max(one.world_size or 0 for one in settings_in_effect([case], comparison)) or None

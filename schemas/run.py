@@ -11,7 +11,7 @@ from benchfleet.schemas.errors import UserError
 
 
 def new_stamp() -> str:
-    """A unique name that sorts by time."""
+    """Returns a unique name that sorts by time."""
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 

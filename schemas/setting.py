@@ -62,7 +62,7 @@ def declaration_of(declared: Field[Any]) -> Declaration:
 
 
 def stated(values: "Setting | Method") -> dict[str, Any]:
-    """The fields that differ from their defaults. Ids are made of these, so a new one keeps ids."""
+    """Keeps the fields that differ from their defaults, so that a new field changes no id."""
     given = ((one, getattr(values, one.name)) for one in fields(values))
     return {one.name: value for one, value in given if value not in (one.default, {})}
 
@@ -225,7 +225,7 @@ class Setting:
 
     @property
     def inductor_options(self) -> dict[str, str]:
-        """In the order of their names. Of two values for one name, the later counts."""
+        """They are sorted by name. Of two values for one name, the later counts."""
         # A value may have commas of its own.
         given = re.split(r",\s*(?=[\w.]+\s*=)", self.inductor_config or "")
         pairs = (text.partition("=") for text in given if text)
@@ -235,7 +235,7 @@ class Setting:
         return variant_text(self.switches(device))
 
     def switches(self, device: DeviceType) -> dict[str, str | None]:
-        """Those that differ from a plain run on `device`, with its variables and parameters."""
+        """Returns all that differs from a plain run on `device`, with variables and params."""
         in_effect = stated(replace(
             self,
             cudagraphs=self.cudagraphs or device != "cuda",
@@ -259,7 +259,7 @@ class Setting:
         return (self.amp_dtype or _default_amp_dtype(device)) if self.precision == "amp" else None
 
     def columns(self, device: DeviceType | None) -> dict[str, Any]:
-        """Those of a row. Its batch size is left to the rule that decides it."""
+        """The batch size is left out, since the rule that decides it fills that column."""
         device = self.device or device
         own = [one.name for one in fields(self) if declaration_of(one).column]
         return {name: getattr(self, name) for name in own if name != "batch_size"} | {
@@ -336,7 +336,7 @@ def _label(declared: Field[Any], value: object) -> str:
 
 
 def param_switch(name: str) -> str:
-    """A parameter's name in a variant, which no switch or variable may be mistaken for."""
+    """Returns a parameter's name in a variant, which no switch or variable may be mistaken for."""
     is_taken = name.isupper() or name in (*Setting.__annotations__, "amp", "prompt", "new")
     return f"{'params.' * is_taken}{name}"
 
@@ -346,7 +346,7 @@ def _default_amp_dtype(device: DeviceType) -> AmpDtype:
 
 
 def option_value(text: str) -> object:
-    """That of one of inductor's options: what it spells in Python, or else the text itself."""
+    """An option's value is what the text spells in Python, or else the text itself."""
     try:
         return literal_eval(text.title() if text.lower() in ("true", "false") else text)
     except (ValueError, SyntaxError):
@@ -360,7 +360,7 @@ def is_compiler_variable(name: str) -> bool:
 
 
 def variants_in(environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that change what torch compiles, and so belong in a setting's `env`."""
+    """Returns the variables that change what torch compiles, and so belong in a setting's `env`."""
     caches_and_logs = ("CACHE_DIR", "REMOTE", "REDIS", "VERBOSE", "DEBUG_DIR", "JOB_ID")
     return {
         name: value

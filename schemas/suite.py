@@ -44,7 +44,7 @@ def _strict(annotation: Any) -> Any:
 
 
 def _keys_of(declared: type[Setting | Method], wrap: Callable[[Any], Any]) -> Any:
-    """A schema with an optional key for each field."""
+    """Returns a schema with an optional key for each field."""
     keys: dict[str, Any] = {
         one.name: (wrap(Share if declaration_of(one).share else _strict(one.type)) | None, None)
         for one in fields(declared)
@@ -59,7 +59,7 @@ class Grid(_keys_of(Setting, lambda one: OneOrMore[one])):  # type: ignore[misc,
     params: Params = Field(default_factory=dict)
 
     def axes(self, override: "Grid") -> dict[str, list[Any]]:
-        """Without `params`, which are crossed for each model that has them."""
+        """It leaves out `params`, which are crossed for each model that has them."""
         axes = {**self.stated(), **override.stated(), "env": [self.env | override.env]}
         return {name: values for name, values in axes.items() if name != "params"}
 

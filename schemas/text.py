@@ -15,7 +15,7 @@ def as_utf8(text: str) -> str:
 
 
 def printable(name: str) -> str:
-    """On one line, and still unlike every other name."""
+    """Puts a name on one line, and keeps it unlike every other name."""
     return _UNPRINTABLE.sub(_escape, name)
 
 
@@ -39,7 +39,7 @@ def without_controls(text: str) -> str:
 
 
 def as_text(value: object) -> str:
-    """As people read it in a table."""
+    """Spells a value as people read it in a table."""
     if value is None:
         return "-"
     if isinstance(value, float):

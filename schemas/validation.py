@@ -95,7 +95,7 @@ def check_data(data: Any, schema: type[S], file: str) -> Checked[S]:
 
 
 def _path_in(data: Any, location: KeyPath) -> KeyPath:
-    """The part of Pydantic's location that is really in the file, spelled as the file does."""
+    """Keeps the part of Pydantic's location that is in the file, spelled as the file does."""
     path: list[str | int] = []
     for step in location:
         if isinstance(data, dict):

@@ -21,7 +21,7 @@ class YamlError(Exception):
 
 
 class _Composer(yaml.composer.Composer):
-    """In Python even over libyaml, whose own would overflow the stack on deep nesting."""
+    """It stays in Python even over libyaml, whose own would overflow the stack on deep nesting."""
 
     def __init__(self) -> None:
         yaml.composer.Composer.__init__(self)
@@ -82,7 +82,7 @@ _Loader.add_implicit_resolver(
 
 
 def read_yaml(path: Path) -> tuple[Any, list[str]]:
-    """The file's one document (None if it is empty), and a complaint for each repeated key."""
+    """Returns the file's document, if any, and a complaint for each repeated key."""
     try:
         with path.open("rb") as file:
             # In two parts, since Python allocates all that is asked for.

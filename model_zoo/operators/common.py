@@ -23,7 +23,7 @@ class Function(nn.Module):
 
 
 def hooks(functions: Mapping[str, Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """`build` and `example_inputs`, for a file of such functions."""
+    """Returns the `build` and `example_inputs` hooks for a file of operator functions."""
 
     def call_for(params: dict[str, Any]) -> Call:
         values = {key.lower(): _value(value) for key, value in params["config"].items()}
@@ -54,7 +54,7 @@ def _value(value: Any) -> Any:
 def random(
     *shape: int, dtype: torch.dtype = torch.float32, channels_last: bool = False
 ) -> torch.Tensor:
-    """Never zero, so that it can be divided by."""
+    """No value is zero, so an operator may divide by it."""
     tensor = torch.rand(shape) + 0.5 if dtype.is_floating_point else torch.randint(1, 9, shape)
     layout = torch.channels_last if channels_last else torch.contiguous_format
     return tensor.to(dtype).contiguous(memory_format=layout)

@@ -45,7 +45,7 @@ conv_transpose2d = partial(_conv2d, nn.ConvTranspose2d)
 
 
 class _BatchNorm(nn.Module):
-    """Its own `use_batch`, since a case's mode says forward or backward here."""
+    """It ignores train() and eval(), since an operator's mode means forward or backward."""
 
     def __init__(self, channels: int, use_batch: bool) -> None:
         super().__init__()

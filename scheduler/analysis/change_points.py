@@ -49,7 +49,7 @@ def find_shifts(values: Floats, smallest: float = SMALLEST_SHIFT) -> list[Shift]
 
 
 def _noise(logs: Floats) -> float:
-    """From the steps between neighbours, less the few large ones that are shifts and spikes."""
+    """Noise is measured on the steps between neighbours, leaving out the few large ones."""
     steps = np.abs(np.diff(logs))
     ordinary = steps[steps <= 6 * max(float(np.median(steps)), _LEAST_NOISE)]
     # A short series tells its noise poorly, so it is given the benefit of the doubt.
@@ -65,7 +65,7 @@ def _without_spikes(logs: Floats, noise: float) -> Floats:
 
 
 def _best_partition(logs: Floats, penalty: float) -> list[int]:
-    """The bounds of the flat stretches with the least squared error plus penalties.
+    """Returns the bounds of the flat stretches with the least squared error plus penalties.
 
     This is optimal partitioning (Jackson et al., 2005). ruptures has it too, but does not install
     on every Python that we support.

@@ -7,7 +7,7 @@ from benchfleet.schemas.row import Row
 
 
 def rows_named(rows: Sequence[Row], names: Sequence[str]) -> list[Row]:
-    """In their own order; with no names, all. A model's name beats an id that starts like it."""
+    """With no names it returns every row. A model's name beats an id that starts like it."""
     chosen: set[str] = set()
     for name in names:
         found = {row.case_id for row in rows if row.model == name}

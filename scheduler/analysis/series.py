@@ -21,7 +21,7 @@ from benchfleet.schemas.variants import switches_of, variant_columns
 
 
 class Provenance(NamedTuple):
-    """What may change along a line, and then explains a shift."""
+    """These may change along one line of history, and then explain a shift."""
 
     torch_version: str | None
     harness: str | None
@@ -78,7 +78,7 @@ def read_series(
     suite: str | None,
     left_out: set[str],
 ) -> list[Series]:
-    """Suites first. A point's `run` is an index into `runs`. With `models`, only their cases."""
+    """Suites come first. A point's `run` is an index into `runs`. `models` limits the cases."""
     lines = _joined(_read_points(runs, columns, set(models), suite, left_out))
     not_shared = {column: None for column in _LINE_COLUMNS if column not in _SHARED}
     shared = {key: key._replace(**not_shared) for key in lines}

@@ -41,7 +41,7 @@ _OF_A_JOB: dict[str, _Figure] = {
 
 
 def releases(run: RunFolder, rows: list[Row], earlier: list[RunFolder]) -> list[Record]:
-    """A record for each case, figure and release, in this run or in it and a recent one."""
+    """Returns a record for each case, figure and release, in this run or in it and a recent one."""
     if not run.folder.exists(PLAN):
         return []
     by_model: dict[str, list[dict[str | None, Row]]] = defaultdict(list)
@@ -59,7 +59,7 @@ def releases(run: RunFolder, rows: list[Row], earlier: list[RunFolder]) -> list[
 
 
 def variants(run: RunFolder, rows: list[Row]) -> list[Record]:
-    """A record for each case, figure and variant. Eager comes first, and then the plan's order."""
+    """Returns a record for each case, figure and variant, with eager first."""
     asked = {case.case_id: (k, case.setting) for k, case in enumerate(run.planned_cases())}
     groups: dict[tuple[object, ...], list[Row]] = defaultdict(list)
     for row in sorted(rows, key=lambda r: (r.backend != "eager", asked.get(r.case_id, (0,))[0])):
@@ -81,7 +81,7 @@ def variants(run: RunFolder, rows: list[Row]) -> list[Record]:
 def side_by_side(
     releases: list[Record], variants: list[Record]
 ) -> Iterator[tuple[str, list[Column], list[Record]]]:
-    """The title, columns and lines of each table that there is, with a column for each side."""
+    """Yields the title, columns and lines of each table, with a column for each side."""
     if releases:
         columns, lines = _pivoted(releases, "release", _with_mark)
         yield "Side by side", [*columns, Column("ratio", "ratio")], lines
@@ -92,7 +92,7 @@ def side_by_side(
 def _pivoted(
     records: list[Record], side: str, show: Callable[[Record], object]
 ) -> tuple[list[Column], list[Record]]:
-    """A line keeps its `sides`, and the last one's `ratio`."""
+    """Each line keeps its `sides`, and takes its `ratio` from the last of them."""
     lines: list[Record] = []
     for record in records:
         if record[side] == record["relative_to"]:

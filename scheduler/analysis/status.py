@@ -86,7 +86,7 @@ def run_state(run: RunFolder) -> RunState:
 
 
 def _current_heartbeats(run: RunFolder) -> list[Heartbeat]:
-    """Without those of dead drivers whose partitions were undertaken again, as by --resume."""
+    """Leaves out dead drivers whose partitions were undertaken again, as by --resume."""
     found = heartbeats(run.folder)
     invocations = run.invocations() if found else []
 

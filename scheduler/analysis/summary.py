@@ -50,7 +50,7 @@ class Summary:
         return sum(setting[count] for setting in self.settings)
 
     def counts(self) -> list[tuple[str, str]]:
-        """Each number with its words. Skipped cases are not expected to pass."""
+        """Returns each count with its label. Skipped cases are not expected to pass."""
         expected = self.total("cases") - self.total("skipped")
         others = {"failed": "failed", "not_run": "did not run", "skipped": "skipped"}
         return [(f"{self.total('passed')} of {expected}", "cases passed")] + [
@@ -75,7 +75,7 @@ class Verdicts:
         return [(str(count), words) for words, count in counts.items() if count]
 
     def lines(self) -> list[Record]:
-        """For a table. A setting that all share is `shared_setting`, and said once."""
+        """A setting that all cases share is left out, and said once in `shared_setting`."""
         names = Counter((record["name"], record["setting"]) for record in self.records)
         shared = {"setting": None} if self.shared_setting() else {}
         return [
@@ -141,7 +141,7 @@ def verdicts(run: RunFolder, rows: list[Row], owed: Sequence[Case] = ()) -> Verd
 
 
 def _levels(row: Row, deciding: Sequence[str]) -> Record:
-    """Older rows lack these. An interval that decides nothing has always been at 95%."""
+    """An interval with no stored confidence was at 95%, unless it decided the verdict."""
     return {
         (column := f"{metric}_ratio_confidence"): getattr(row, column)
         or (0.95 if getattr(row, f"{metric}_ratio_low") and metric not in deciding else None)
@@ -161,7 +161,7 @@ def absent_row(case: Case) -> Row:
 
 
 def describe_incomplete(run: RunFolder, rows: list[Row]) -> list[str]:
-    """Nothing, if every planned case ran."""
+    """Returns no line if every planned case ran."""
     if not (missing := run.missing_cases(rows)):
         return []
     count = f"{len(missing)} of {len(run.plan.cases)} cases did not run"
@@ -170,7 +170,7 @@ def describe_incomplete(run: RunFolder, rows: list[Row]) -> list[str]:
 
 
 def describe_missing(run: RunFolder, missing: list[Case]) -> list[str]:
-    """A line for each partition that lacks rows."""
+    """Returns a line for each partition that lacks rows."""
     if not missing:
         return []
     by_partition: dict[int, list[Case]] = defaultdict(list)
@@ -206,7 +206,7 @@ def _group_by_setting(rows: list[Row], batch_sizes: dict[str, int | None]) -> di
 def _with_absent(
     groups: dict[str, list[Row]], requested: dict[str, Setting], absent: list[Case]
 ) -> dict[str, list[Row]]:
-    """Each joins the rows that were asked for alike, unless those ran in several places."""
+    """A case with no row joins the rows of its setting, unless those ran on several devices."""
     if not absent:
         return groups
     homes: dict[Setting | None, set[str]] = defaultdict(set)

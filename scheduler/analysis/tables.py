@@ -118,7 +118,7 @@ def _first_line(key: str) -> Column:
 
 
 def _level(confidence: float) -> str:
-    """With two digits of what it lacks, so that it never reads as 100%."""
+    """It shows enough digits that a level never reads as 100%."""
     return f"{100 - float(f'{100 * (1 - confidence):.2g}'):.12g}%"
 
 

@@ -21,7 +21,7 @@ def run_to_the_end(
     folder: Path | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> int:
-    """Its exit code. Whether it returns or raises, all that the command started has ended."""
+    """Whether it returns the exit code or raises, all that the command started has ended."""
     (owner_pipe, held_end), (reports, control) = os.pipe(), os.pipe()
     with os.fdopen(reports, "rb") as replies:
         try:

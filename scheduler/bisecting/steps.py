@@ -30,7 +30,7 @@ class Steps(Protocol):
     def describe(self, step: int) -> str: ...
 
     def arm(self, step: int) -> list[tuple[str, str]]:
-        """Its flags as an arm of `compare`, such as ("python", PATH). Raises DoesNotBuild."""
+        """Returns the step's flags for `compare`, such as ("python", PATH). Raises DoesNotBuild."""
 
 
 class Interpreters:
@@ -126,10 +126,10 @@ class Commits:
 
 
 def _plain_name_for(folder: Path) -> Path:
-    """Itself, or a link to it if a shell would split or run a part of its path.
+    """Returns a link to the folder if a shell would split or run a part of its path.
 
-    No quoting would do: the user's command may quote it already, or hand it to another shell.
-    The link's name is the same each time, since a build that is kept may have recorded it.
+    No quoting would do: the user's command may quote it already, or hand it to another shell. The
+    link's name is the same each time, since a build that is kept may have recorded it.
     """
     name = f"benchfleet-builds-{digest([os.getuid(), str(folder)], 16)}"
     links = Path(tempfile.gettempdir(), name), Path("/tmp", name)
@@ -143,7 +143,7 @@ def _plain_name_for(folder: Path) -> Path:
 
 
 def _without_git_variables() -> dict[str, str]:
-    """Inside a hook these are set, and would send our commands to the user's own checkout."""
+    """Git sets these inside a hook, and they would send our commands to the user's own checkout."""
     local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     return {name: value for name, value in os.environ.items() if name not in local}
 

@@ -17,7 +17,7 @@ from benchfleet.schemas.masking import mask
 
 
 class Trials:
-    """`journal` names a file in `folder`. With what it holds, a repeated search resumes."""
+    """It records each trial in the file `journal`, so that a repeated search resumes."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Trials:
 
 
 def _only(slowed: dict[str, float], flags: list[str]) -> list[str]:
-    """Later steps need only the models that got slower. Filters add up, so the user's go."""
+    """Later steps need only the models that got slower, so this replaces the user's filters."""
     pattern = "|".join(map(re.escape, slowed))
     return [
         *(flag for flag in flags if not flag.startswith("--filter=")),

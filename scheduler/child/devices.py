@@ -34,10 +34,10 @@ class Device(ABC):
 
     @abstractmethod
     def peak_during(self, step: Callable[[], object]) -> int:
-        """The most bytes that the step held at once, beyond those held when it began."""
+        """Returns the most bytes that the step held at once, beyond those held when it began."""
 
     def profile(self, work: Callable[[], object], memory: bool = False) -> list[Any]:
-        """The profiler's events: the host's, and this device's own."""
+        """Returns the profiler's events: the host's, and this device's own."""
         device = None if self.type == "cpu" else self.type
         profile = torch.autograd.profiler.profile(
             use_device=device, use_kineto=bool(device), profile_memory=memory
@@ -53,12 +53,12 @@ class Device(ABC):
         return [*profile.kineto_results.events()]
 
     def select(self, index: int) -> None:  # noqa: B027
-        """Of the cards that a rank sees, the one that is its own."""
+        """Makes this rank's own card the current one."""
 
     def watch_collectives(
         self, step: Callable[[], object], barrier: Callable[[], None]
     ) -> tuple[float, float, list[str]]:
-        """The step's seconds, those of them in collectives that nothing hid, and their names."""
+        """Returns the step's seconds, those in collectives that nothing hid, and their names."""
         wall_s = idle_s = 0.0
 
         def timed() -> None:
@@ -87,12 +87,12 @@ class Device(ABC):
         return f"the switch is CUDA's, and the device is {self.type}"
 
     def timing_marks(self, steps: int) -> list[tuple[Any, Any]]:
-        """A pair of the device's own clock events for each step, if it has such a clock."""
+        """Returns a pair of the device's own clock events for each step, if it has such a clock."""
         return []
 
 
 def _covered_s(events: Iterable[Any]) -> float:
-    """The time in which at least one of them was under way."""
+    """Returns the time in which at least one of them was under way."""
     covered_ns = reached = 0
     for start, length in sorted((one.start_ns(), one.duration_ns()) for one in events):
         covered_ns += max(0, start + length - max(start, reached))
@@ -179,7 +179,7 @@ class _Gpu(Device):
         self._api.set_device(index)
 
     def _unhidden_s(self, events: list[Any], idle_s: float) -> float:
-        """The time in which the card ran a collective's kernel, and no other."""
+        """Returns the time in which the card ran a collective's kernel, and no other."""
         on_card = (one for one in events if one.device_type().name != "CPU")
         kernels = [one for one in on_card if not one.is_user_annotation()]
         computing = (one for one in kernels if not _COLLECTIVE_KERNEL.match(one.name()))
@@ -239,7 +239,7 @@ class Mps(Device):
         self._api.synchronize()
 
     def peak_during(self, step: Callable[[], object]) -> int:
-        """Sampled, because this allocator keeps no peak: a lower bound."""
+        """This allocator keeps no peak, so the figure is sampled and is a lower bound."""
         self.synchronize()
         seen = [self._api.current_allocated_memory()]
         done = threading.Event()

@@ -68,7 +68,7 @@ def _plain(name: str) -> str:
 
 
 def _packages() -> dict[str, str]:
-    """From their folders' names: reading each one's metadata takes a hundred times as long."""
+    """Versions are read from folder names, since reading metadata takes a hundred times as long."""
     folders = (one for entry in reversed(sys.path) for one in Path(entry).glob("*.dist-info"))
     named = (folder.stem.partition("-") for folder in folders)
     return {_plain(name): version for name, _, version in named}

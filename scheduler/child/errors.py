@@ -24,7 +24,7 @@ _CARD_IS_BUSY = ("busy or unavailable", "CUDA_ERROR_DEVICE_UNAVAILABLE")
 
 
 class CaseFailure(Exception):
-    """One that we found ourselves, and that needs no traceback."""
+    """We found this failure ourselves, so it needs no traceback."""
 
     def __init__(self, message: str, code: FailureCode | None = None, **numbers: float) -> None:
         super().__init__(message)

@@ -48,7 +48,7 @@ def _slowest(each: Iterable[list[float]]) -> list[float]:
 
 
 def _doubts_of_ranks(each: list[Any]) -> list[Doubt]:
-    """One that only some ranks have names the first of them."""
+    """A doubt that only some ranks have names the first of them."""
     first = {doubt: rank for rank, one in reversed([*enumerate(each)]) for doubt in one.suspect}
     return [
         doubt
@@ -60,7 +60,7 @@ def _doubts_of_ranks(each: list[Any]) -> list[Doubt]:
 
 @dataclass(frozen=True)
 class WarmUp:
-    """The first message to a warm parent: what to import and prepare."""
+    """This first message tells a warm parent what to import and prepare."""
 
     dynamo: bool
     inductor: bool
@@ -88,7 +88,7 @@ class ParentReady:
 
 @dataclass(frozen=True)
 class NewCase:
-    """Each later message to it, with the case's socket and log. Unless it forks, it is used up."""
+    """It asks a warm parent for a case process. Without `fork`, the parent becomes that process."""
 
     fork: bool
     tmp: str
@@ -98,7 +98,7 @@ class NewCase:
 
 @dataclass(frozen=True)
 class Exit:
-    """From a warm parent about its case, or from the supervisor about the parent."""
+    """A warm parent sends this when its case ends, and the supervisor when the parent does."""
 
     of: Literal["case", "parent"]
     code: int
@@ -266,7 +266,7 @@ class CallCounts:
 
 @dataclass(frozen=True, order=True)
 class Part:
-    """Some of a step's time. Python's has one source, whose operator is `python`."""
+    """It is one share of a step's time. Time in Python has the operator `python`."""
 
     kind: Literal["kernel", "library", "operator", "guards", "python"]
     step_pass: Pass
@@ -355,7 +355,7 @@ class AccuracyResult(Mergeable):
 
 @dataclass(frozen=True)
 class WrongModule:
-    """The model's own `path` is empty."""
+    """An empty `path` stands for the whole model."""
 
     path: str
     class_name: str
@@ -395,10 +395,10 @@ class Commands(Protocol):
     def import_model(self, code: Code) -> Declared: ...
 
     def batch_size_rules(self, mode: Mode, device: DeviceType) -> dict[str, Any]:
-        """Those of a TorchBench model, whose constructor may change what its class declares."""
+        """Only a TorchBench model has these. Its constructor may change what its class declares."""
 
     def fixed_batch_size(self, file: str | None, index: int) -> int:
-        """That of the inputs in a file, or else of those that the model's code fixes."""
+        """Reads the size of the inputs in a file, or of those that the model's code fixes."""
 
     def load(self, spec: Spec) -> Loaded: ...
 
@@ -409,49 +409,49 @@ class Commands(Protocol):
         """Compiles its launcher for all later cases, and returns the seconds that took."""
 
     def imports(self) -> Imports:
-        """Where the code that the process has imported so far lies."""
+        """Returns where the code that the process has imported so far lies."""
 
     def first_call(self) -> FirstCall: ...
 
     def graphs(self) -> Graphs | None:
-        """What dynamo has compiled so far. It fails if the backend quietly ran eager."""
+        """Returns what dynamo has compiled so far. It fails if the backend quietly ran eager."""
 
     def compiled(self) -> Compiled: ...
 
     def count_calls(self) -> CallCounts:
-        """In place of `first_call`, for a backend that uses dynamo."""
+        """Makes the first call under a backend that uses dynamo, and counts its Python calls."""
 
     def attribute(self, steps: int) -> list[tuple[Part, float]]:
-        """The milliseconds of each part in a typical one of these steps of the backend."""
+        """Returns the milliseconds of each part in a typical one of these steps of the backend."""
 
     def time_block(self, side: Side, steps: int) -> Block: ...
 
     def step(self) -> Block:
-        """One of the backend's, with as little as can be around it: the caller holds the clock."""
+        """Takes one bare step of the backend, since the caller holds the clock."""
 
     def peak_memory(self, side: Side) -> int: ...
 
     def observe(self) -> Observed: ...
 
     def peak_flops(self, arithmetic: Arithmetic) -> float:
-        """For each second, in the quickest product of two large matrices."""
+        """Returns the flops per second of the quickest product of two large matrices."""
 
     def card_memory(self, device: DeviceType) -> int | None:
-        """All that the device has, in bytes, if it is not the host's."""
+        """Returns the device's total memory in bytes, or None if it uses the host's."""
 
     def count_detections(self) -> int | None:
-        """In an eager forward pass, by the model's own `count`, if it has one."""
+        """Counts them in an eager forward pass, by the model's own `count` if it has one."""
 
     def check_accuracy(self, tolerance: float | None) -> AccuracyResult: ...
 
     def first_wrong_module(self, tolerance: float | None, in_gradients: bool) -> WrongModule | None:
-        """In place of `check_accuracy`. None if the check passes while modules are watched."""
+        """Makes the accuracy check while watching modules. Returns None if it then passes."""
 
     def post_mortem(self, terminal: str, case: str) -> None:
         """Debugs the last command's exception, on the terminal that is lent at that address."""
 
     def check_capture(self) -> str | None:
-        """The mismatch, if a backend that can capture the wrong program, as tracing can, did."""
+        """Returns the mismatch if the backend captured the wrong program, as tracing can."""
 
     def check_jit_optimizations(self) -> str | None: ...
 
@@ -502,9 +502,9 @@ class RankProtocol(Commands, Protocol):
     """What a case process does besides, if it is a rank. All ranks get each command together."""
 
     def listen(self, address: str) -> int:
-        """For rank 0 alone. It takes a free port there for the rendezvous, and returns it."""
+        """Rank 0 takes a free port at that address for the rendezvous, and returns it."""
 
     def join(self, rendezvous: Rendezvous) -> None: ...
 
     def watch(self, steps: int) -> list[WatchedRank]:
-        """Its own, to which the worker adds those of the others."""
+        """Returns this rank's steps. The worker adds those of the other ranks."""

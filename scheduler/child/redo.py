@@ -69,7 +69,7 @@ def redo(
 
 
 def _places(spec: Spec, file: str) -> list[Rendezvous | None]:
-    """Those of the ranks that this process is to start."""
+    """Returns the place of each rank that this process is to start."""
     if not (size := spec.world_size):
         return [None]
     if "LOCAL_RANK" in os.environ:

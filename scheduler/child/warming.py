@@ -77,7 +77,7 @@ def _build_empty_kernel() -> None:
 
 
 def _begin_headers() -> int | None:
-    """They take longest, so a child starts on them while we import and probe. Returns its id."""
+    """Headers take longest, so a child builds them while we import. Returns the child's id."""
     config = importlib.import_module("torch._inductor.codecache").config
     if not _mark("began"):
         return None
@@ -92,7 +92,7 @@ def _begin_headers() -> int | None:
 
 
 def _prepare_toolchain(helper: int | None) -> tuple[float | None, str | None]:
-    """Its seconds, or else its error."""
+    """Returns the seconds that it took, or else its error."""
     try:
         _build_empty_kernel()
     except Exception as error:
@@ -112,7 +112,7 @@ def _marker(event: str) -> Path:
 
 
 def _mark(event: str) -> bool:
-    """Whether this parent is the first to get there."""
+    """Says whether this parent is the first to get there."""
     try:
         _marker(event).touch(exist_ok=False)
     except FileExistsError:

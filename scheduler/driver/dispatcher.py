@@ -145,7 +145,7 @@ class Dispatcher:
         return given_up
 
     def finish(self, worker: str, result: Result, faulty_rank: int = 0) -> Decision:
-        """`worker` is the lead. If one is retired, it is the last that the task faulted on."""
+        """`worker` is the case's lead. Only the last that a task faulted on is retired."""
         own, policy = self._workers[worker], self._policy
         task, own.running = own.running, None
         assert task is not None
@@ -211,7 +211,7 @@ class Dispatcher:
         return task
 
     def _straggler(self) -> str | None:
-        """The worker, if any, whose one model would go on after all the other work is done."""
+        """Finds the worker whose one model would go on after all the other work is done."""
         if not (self._policy.steal and self._rest_s):
             return None
         worker = max(self._rest_s, key=self._rest_s.__getitem__)

@@ -144,7 +144,7 @@ class Driver:
         return False
 
     def _useful_workers(self, record: RunRecord, most: float) -> int:
-        """Cases that take more than `most` will not run."""
+        """A case that needs more than `most` workers will not run, and so does not count."""
         plan, widest_of = record.plan, Counter[object]()
         for case in record.to_run:
             key = case.model if self._options.policy.steal else plan.partition_of[case.model]

@@ -37,7 +37,7 @@ class TimeLeft:
             self._took_s += row.wall_s
 
     def seconds(self, elapsed_s: dict[str, float]) -> float | None:
-        """`elapsed_s` has the running cases. None until some case has been measured."""
+        """`elapsed_s` has the running cases. It is None until some case has been measured."""
         if not self._estimated_s:
             return None
         pace = self._took_s / self._estimated_s

@@ -12,7 +12,7 @@ _GRACE_S = 5
 
 
 class Interruption:
-    """With `raises`, a signal is a KeyboardInterrupt. Else it is only noted, so no write is cut."""
+    """A signal is only noted, so that it cuts no write, unless `raises` is set."""
 
     def __init__(self, raises: bool) -> None:
         self._raises, self._happened_at = raises, 0.0

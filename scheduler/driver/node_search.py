@@ -33,7 +33,7 @@ class NodeSearch:
         self._nodes = executor.new_nodes()
 
     def find(self, demand: Demand, expected: Expected | None) -> list[Place]:
-        """At least one place, unless interrupted. Raises UserError, with what exists, if none."""
+        """Returns at least one place unless interrupted. If there is none, it raises UserError."""
         if demand.gpu is None and expected:
             self._wait_until_device_is_known(demand, expected)
         if self._interrupted():
@@ -66,7 +66,7 @@ class NodeSearch:
         return Room(math.inf, "", to_come)
 
     def _wait_until_device_is_known(self, demand: Demand, expected: Expected) -> None:
-        """Else the head, which is up first, would have its CPU timed in place of the cards."""
+        """The head is up first, and its CPU must not be timed in place of cards yet to join."""
 
         def known() -> bool:
             return self._has_gpu() or (not expected.gpus and len(self._nodes) >= expected.nodes)
@@ -102,7 +102,7 @@ class NodeSearch:
         raise UserError(self._shortfall(demand) + self._waited())
 
     def _wait_until(self, enough: Callable[[], bool]) -> bool:
-        """False if the time ran out."""
+        """Returns False if the time ran out."""
         while not (enough() or self._interrupted()):
             if time.monotonic() >= self._deadline:
                 return False

@@ -99,7 +99,7 @@ class WorkerPool:
 
     @property
     def exhausted(self) -> bool:
-        """Whether there is no worker, and no hope of one."""
+        """Says whether there is no worker, and no hope of one."""
         return not self._members and self._waited_enough()
 
     @property
@@ -109,7 +109,7 @@ class WorkerPool:
 
     @property
     def most_workers(self) -> int:
-        """That it has, or may yet have, at one time."""
+        """This is the most workers that the pool has, or may yet have, at one time."""
         if self.may_grow and time.monotonic() - self._changed_at < self._wait_s:
             return self._limit
         return min(self._limit, len(self._members) + len(self._spare))

@@ -118,7 +118,7 @@ class RunRecord:
         )
 
     def pass_over(self, case: Case, status: Status, why: str, like: Ready | None = None) -> Row:
-        """Gives a row to a case that takes more devices than there are, which are `like` that."""
+        """Gives a row to a case that needs more devices than there are. `like` describes those."""
         assignment = Assignment(case, self.plan.models[case.model])
         row = new_row(assignment, self.plan.comparison, like)
         row.node = row.cores = None
@@ -151,7 +151,7 @@ class RunRecord:
             self.run.restore_if_gone()
 
     def close(self) -> list[Row]:
-        """The rows of the partitions that were owed."""
+        """Returns the rows of the partitions that were owed."""
         self._results.compact(self.run)
         return [row for row in self.run.rows() if row.partition_id in self.partition_ids]
 
@@ -170,7 +170,7 @@ class RunRecord:
             )
 
     def exit_code(self, rows: list[Row]) -> tuple[ExitCode, str | None]:
-        """The exit code, and why it is not 0."""
+        """Returns the exit code, and why it is not 0."""
         if failing := sum(row.verdict in ("regressed", "broken") for row in rows):
             return ExitCode.FAILED, f"{failing} of {len(self.owed)} cases regressed or broke"
         if failed := sum(row.status in FAILURES for row in rows):

@@ -60,7 +60,7 @@ class WideCases:
     def place(
         self, idle: Iterable[str], node_of: Mapping[str, str], sizes: Counter[str], on_one_node: int
     ) -> tuple[list[Task], set[str]]:
-        """Those that start now, and the idle workers that must not be given another case.
+        """Returns the cases that start now, and the idle workers that are kept for a waiting one.
 
         Some node has `on_one_node` workers, if those that are still starting are counted.
         """

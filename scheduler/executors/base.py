@@ -67,7 +67,7 @@ class Executor(ABC, Generic[Handle]):
 
     @abstractmethod
     def new_nodes(self) -> list[Node]:
-        """Those that have joined since the last call."""
+        """Returns the nodes that have joined since the last call."""
 
     @abstractmethod
     def start(self, worker: str, node: Node, placement: Placement, config: WorkerConfig) -> None:
@@ -79,7 +79,7 @@ class Executor(ABC, Generic[Handle]):
 
     @abstractmethod
     def kill(self, worker: str) -> None:
-        """Its supervisors clean up after it."""
+        """The worker's supervisors clean up after it."""
 
     @abstractmethod
     def close(self) -> None:
@@ -89,7 +89,7 @@ class Executor(ABC, Generic[Handle]):
         """These workers, which are about to start, get their devices all at once or not at all."""
 
     def release(self, worker: str) -> None:
-        """It will not start again, so what was reserved for it may go to others."""
+        """The worker will not start again, so what was reserved for it may go to others."""
 
     def is_alive(self, node: Node) -> bool:
         return True
@@ -98,7 +98,7 @@ class Executor(ABC, Generic[Handle]):
         """Asks for more nodes, where there is anyone to ask."""
 
     def deliver(self, worker: str, handle: Handle, event: Event) -> None:
-        """From any thread."""
+        """Any thread may call this."""
         self._events.put((worker, handle, event))
 
     def next_event(self, timeout_s: float) -> tuple[str, Event] | None:
@@ -115,7 +115,7 @@ class Executor(ABC, Generic[Handle]):
 
 
 class WorkerService:
-    """What an executor calls in a worker's process. Each reply is an event."""
+    """An executor calls this in a worker's process. Each reply is an event."""
 
     def __init__(self) -> None:
         self._worker = Worker()

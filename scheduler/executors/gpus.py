@@ -43,7 +43,7 @@ class ChosenGpus:
     cards: dict[str, Card] = field(default_factory=dict)
 
     def showing(self, environment: Mapping[str, str], *ids: str) -> dict[str, str]:
-        """`environment`, for a process that is to see only these."""
+        """Returns `environment` as it must be for a process to see only these cards."""
         if not (ids and self.variable):
             return dict(environment)
         # The ids already stand for whatever Intel's selector chose.
@@ -112,7 +112,7 @@ def visible_ids(variable: str, count: int) -> list[str]:
 
 
 def _cards_by_id(variable: str, ids: list[str]) -> dict[str, Card]:
-    """Each is asked for alone, as its worker will see it."""
+    """Each card is asked for alone, as its worker will see it."""
     if variable != visibility.NVIDIA:
         return {}
     with ThreadPoolExecutor() as pool:

@@ -111,7 +111,7 @@ class LocalExecutor(Executor[_Child]):
 
 
 def serve() -> None:
-    """A worker's process. It stops when it is sent None, or when the driver has gone."""
+    """This is a worker's process. It stops when it is sent None, or when the driver has gone."""
     connection, service, sending = Connection(int(sys.argv[2])), WorkerService(), threading.Lock()
 
     def answer(call: Callable[..., Event], *arguments: Any) -> None:

@@ -72,7 +72,7 @@ def this_machine(gpus: ChosenGpus) -> Node:
 
 
 def place_workers(nodes: list[Node], demand: Demand) -> list[Place]:
-    """As many as were asked for if they fit; else fewer, or none."""
+    """Places as many workers as were asked for if they fit, and otherwise fewer or none."""
     gpu = any(node.gpus for node in nodes) if demand.gpu is None else demand.gpu
     if gpu:
         return _gpu_places(_nodes_with_the_card(nodes, demand), demand)
@@ -95,7 +95,7 @@ def place_workers(nodes: list[Node], demand: Demand) -> list[Place]:
 
 
 def _ranks_on_a_node(size: int, rooms: list[int]) -> int:
-    """All of them where a node has room, and else the fewest that will do. 1 if none will."""
+    """A node takes all of a case's ranks if it has room, and otherwise the fewest that will do."""
     if size <= max(rooms, default=0):
         return size
     return next((k for k in range(1, size) if sum(min(k, room) for room in rooms) >= size), 1)
@@ -171,7 +171,7 @@ def _gpu_places(nodes: list[Node], demand: Demand) -> list[Place]:
 
 
 def _places(node: Node, count: int, threads: int, smt: bool, gpu: bool) -> list[Place]:
-    """Each prefers another set. With more workers than sets, they take turns on them."""
+    """Each worker prefers another set of cores. With more workers than sets, they take turns."""
     sockets = node.sockets(smt)
     by_socket = [_chunks(socket, threads) for socket in sockets]
     if node.quota:

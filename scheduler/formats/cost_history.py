@@ -21,7 +21,7 @@ _RECENT_RUNS = 20
 
 
 def read_history(locations: Iterable[str], cases: Sequence[Case], warn: Warn) -> list[Observation]:
-    """Oldest first. `cases` are those about to be planned."""
+    """The oldest observation comes first. `cases` are those about to be planned."""
     models = {case.model for case in cases}
     history = []
     for location in locations:

@@ -134,7 +134,7 @@ def variant_on(variant: str | None, device: str | None) -> str | None:
 
 
 def date_in(path: str) -> datetime | None:
-    """The year-first date nearest the end of the path."""
+    """Returns the year-first date nearest the end of the path."""
     for match in reversed(list(_DATE.finditer(path))):
         year, _, month, day, *time = match.groups()
         hour, minute, second = (int(part or 0) for part in time)

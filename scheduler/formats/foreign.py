@@ -31,7 +31,7 @@ _IDENTITY = [name for name in (*SETTING_COLUMNS, *CONDITIONS) if name != "batch_
 
 @dataclass(frozen=True)
 class Revision:
-    """How a baseline is to change. Its cases are known by their case ids.
+    """It says how a baseline is to change, by case id.
 
     `sources` has the lines that the new rows were read from, by the new rows' case ids.
     """
@@ -110,6 +110,6 @@ class ForeignFile:
 
 @cache
 def _keys(*identity: object) -> tuple[str, str]:
-    """A hash of all of it, and one of the part that is in a case id."""
+    """Returns a hash of the whole identity, and one of the part that is in a case id."""
     by_name = dict(zip(_IDENTITY, identity, strict=True))
     return digest(identity, 8), digest([by_name[name] for name in _IN_CASE_ID], 8)

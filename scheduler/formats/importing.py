@@ -41,7 +41,7 @@ class ImportOutcome:
 
 
 def find_files(paths: Iterable[Path]) -> tuple[list[Path], list[str]]:
-    """The files to read, in natural order, and a complaint for each folder that cannot be read."""
+    """Returns the files in natural order, and a complaint for each unreadable folder."""
     found: list[Path] = []
     problems: list[OSError] = []
     for path in paths:
@@ -69,7 +69,7 @@ def _naturally(path: Path) -> list[str]:
 
 
 def series_of(run: RunFolder) -> FileSeries | None:
-    """None unless it was imported."""
+    """Only an imported run has one."""
     if isinstance(run, ImportedRun) and not run.origin.accepted:
         return series_in(run.origin.source)
     return None

@@ -64,7 +64,7 @@ def _figures(record: CsvRecord, stats: dict[str, Any]) -> Columns:
 
 
 def _stats(row: Row) -> dict[str, Any]:
-    """All that `pytest-benchmark compare` expects to find."""
+    """Returns all that `pytest-benchmark compare` expects to find."""
     import numpy as np
 
     data = np.array(row.samples_ms or [row.latency_ms or 0]) / 1000

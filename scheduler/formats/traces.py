@@ -11,7 +11,7 @@ from benchfleet.schemas.row import Row
 
 
 def write_traces(run: RunFolder, rows: Sequence[Row], prefix: str) -> list[Path]:
-    """PREFIX_MODEL.json. A model with several cases has the id of each in place of its name."""
+    """Each is PREFIX_MODEL.json, or has the case's id if its model has several cases."""
     traced = [(row, row.trace_path) for row in rows if row.trace_path]
     counts, files = Counter(row.model for row, _ in traced), []
     for row, stored in traced:

@@ -16,7 +16,7 @@ SETTING_FIELDS = ("scale", "backend", "mode", "kind", "device", "precision", "pa
 
 @dataclass(frozen=True)
 class Observation:
-    """What one case cost once. `setting` holds those of SETTING_FIELDS that are known."""
+    """It is what one case cost once. `setting` holds those of SETTING_FIELDS that are known."""
 
     model: str
     cost_s: float
@@ -26,7 +26,7 @@ class Observation:
 def estimate_costs(
     cases: Sequence[Case], models: Mapping[str, Model], history: Iterable[Observation]
 ) -> dict[str, float]:
-    """Seconds for all the cases of each model. A case counts once for each device that it holds."""
+    """Returns the seconds for each model. A case counts once for each of its devices."""
     seen: dict[str, list[Observation]] = defaultdict(list)
     for observation in history:
         seen[observation.model].append(observation)
@@ -46,7 +46,7 @@ def estimate_costs(
 
 
 def _from_history(setting: Setting, observations: list[Observation]) -> float | None:
-    """The median of the last few observations under the most similar setting."""
+    """Returns the median of the last few observations under the most similar setting."""
     if not observations:
         return None
 

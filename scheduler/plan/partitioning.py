@@ -10,16 +10,16 @@ _Item = tuple[int, str]
 
 
 def contiguous(names: Sequence[str], total: int) -> list[list[str]]:
-    """Upstream's rule: equal slices of the sorted list, and the whole remainder in the last."""
+    """As upstream, it cuts the sorted list evenly, with the whole remainder in the last."""
     ordered, size = sorted(names), len(names) // total
     return [ordered[k * size : (k + 1) * size if k < total - 1 else None] for k in range(total)]
 
 
 def balanced(costs_s: Mapping[str, float], total: int) -> list[list[str]]:
-    """Longest first into the lightest partition, then exchanges that shorten the heaviest.
+    """The longest goes into the lightest partition, and then exchanges shorten the heaviest.
 
-    Each partition lists its longest model first. Whole milliseconds, with names to break ties,
-    make the result the same everywhere.
+    Each partition lists its longest model first. Whole milliseconds, with names to break ties, make
+    the result the same everywhere.
     """
     items = [(max(1, round(cost * 1000)), name) for name, cost in costs_s.items()]
     partitions: list[list[_Item]] = [[] for _ in range(total)]
@@ -60,7 +60,7 @@ def _shorten_heaviest(partitions: list[list[_Item]], loads: list[int]) -> bool:
 def _best_exchange(
     heavy: list[_Item], light: list[_Item], gap: int
 ) -> tuple[_Item, _Item | None] | None:
-    """The item to give, and the one (if any) to take back, that best closes the gap."""
+    """Returns the item to give, and the one (if any) to take back, that best closes the gap."""
     best, remaining_gap = None, gap
     for given in heavy:
         ideal = bisect_left(light, (given[0] - gap // 2, ""))

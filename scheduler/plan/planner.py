@@ -199,7 +199,7 @@ def _without_secrets(model: Model) -> Model:
 
 
 def _check_crossed_size(asked: Sequence[Asked], models: Sequence[Model]) -> None:
-    """Before any case is made. A setting that names no input set is run with each."""
+    """It refuses too large a plan before any case is made."""
     with_each_set = sum(len(model.metadata.input_sets) or 1 for model in models)
     counts = [len(models) if one.get("input_set") else with_each_set for one in asked]
     for k, one in enumerate(asked):

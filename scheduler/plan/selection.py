@@ -16,7 +16,7 @@ from benchfleet.schemas.suite import Suite
 
 @dataclass(frozen=True)
 class Filters:
-    """Upstream's -k, -x and --exclude-exact: the first two are regular expressions."""
+    """These are upstream's -k, -x and --exclude-exact. The first two are regular expressions."""
 
     keep: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class Filters:
 
 
 class Selection:
-    """The named models, else the suite's, else those of the user's zoos, else all."""
+    """It takes the named models, else the suite's, else those of the user's zoos, else all."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Selection:
         self.names = sorted(names - excluded)
 
     def read(self, name: str) -> Model:
-        """Only when it is needed, so that a model that is filtered out raises no warning."""
+        """A model is read only when needed, so that one that is filtered out raises no warning."""
         if name not in self._read:
             model = self._catalogue.read(name)
             self._read[name] = self._read[model.name] = model

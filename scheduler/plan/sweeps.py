@@ -23,7 +23,7 @@ def count_points(model: Model, sweep: Sweep) -> int:
 
 
 def check_known(sweeps: Sequence[Sweep], models: Sequence[Model]) -> None:
-    """Else a misspelt key would give a plain run."""
+    """A misspelt key would otherwise give a plain run."""
     keys = {key for sweep in sweeps for key in sweep}
     known = {key for model in models for key in _own(model)} if keys else set()
     if (unknown := sorted(keys - known)) and not any(model.problem for model in models):
@@ -33,7 +33,7 @@ def check_known(sweeps: Sequence[Sweep], models: Sequence[Model]) -> None:
 
 
 def _own(model: Model) -> dict[str, Any]:
-    """An operator's are in its name, and a command's and an adapter's say which model it is."""
+    """The parameters of an operator, a command or an adapter only say which model it is."""
     is_fixed = model.operator or model.loader in ("command", "module_class") or ":" in model.name
     return {} if is_fixed else changeable(model.metadata.params)
 

@@ -14,7 +14,7 @@ from benchfleet.schemas.validation import Problem, check_file
 
 
 def validate(paths: Sequence[Path], as_zoos: bool, warn: Warn) -> dict[Path, list[Problem] | None]:
-    """Each file's problems. None stands for a suite that is sound, but could not be planned."""
+    """Returns each file's problems. None stands for a sound suite that could not be planned."""
     found: dict[Path, list[Problem] | None] = {}
     zoos: list[str] = []
     for folder in filter(Path.is_dir, paths):

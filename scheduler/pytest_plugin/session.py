@@ -53,7 +53,7 @@ class Session:
     def run(
         self, model: str, mode: str, device: str, backend: str, scenario: Callable[[Attempt], None]
     ) -> Row:
-        """With its first input set, if it has any."""
+        """The model gets its first input set, if it has any."""
         found, asked = self._plan.models[model], self._asked(mode, device, backend)
         assignment = Assignment(cases_of(found, [asked])[0], found)
         row = self._worker(device, backend).run(assignment, scenario).row
@@ -90,7 +90,7 @@ class Session:
         return {"mode": mode, "device": device, "backend": backend, "scale": scale, "env": env}
 
     def _worker(self, device: str, backend: str) -> Worker:
-        """Inductor's has a toolchain to prepare, which a run without it need not wait for."""
+        """Inductor has a worker of its own, so that other tests need not wait for its toolchain."""
         key = device, backend in INDUCTOR_BACKENDS
         if key not in self._workers:
             zoos = {model.zoo for model in self._plan.models.values() if model.zoo}

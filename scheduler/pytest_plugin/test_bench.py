@@ -42,7 +42,7 @@ class TestBenchNetwork:
 
 
 class TestWorker:
-    """What a command costs with no work in it: the benchmarks above hold this much of ours."""
+    """These time commands with no work in them, which is our share of each benchmark above."""
 
     def test_worker_noop(self, fleet: Session, benchmark: Any) -> None:
         with fleet.idle_process() as process:
@@ -60,7 +60,7 @@ class TestWorker:
 
 
 def _time(benchmark: Any, attempt: Attempt, check_jit: bool = False, **spec: Any) -> None:
-    """The scenario of `run`, but pytest-benchmark asks for the steps, and holds the clock."""
+    """It does as `run` does, but pytest-benchmark asks for the steps and holds the clock."""
     scenario = Performance(attempt)
     with scenario.started(own_step=True, **spec):
         commands = scenario.process.commands

@@ -32,7 +32,7 @@ class Scenario(ABC):
             yield
 
     def finish(self) -> None:
-        """What is noted of every case, once its model has run."""
+        """Notes what every case records once its model has run."""
         attempt = self.attempt
         if attempt.setting.input_set and attempt.model.metadata.workload != "job":
             attempt.enter("counting")
@@ -61,7 +61,7 @@ class TimedScenario(Scenario):
 
     @abstractmethod
     def prepare_turns(self) -> tuple[int, int | None]:
-        """The steps in a turn of a comparison, and the number of rounds if that is fixed."""
+        """Returns the steps in a comparison's turn, and the number of rounds if it is fixed."""
 
     def time(self, side: Side, steps: int) -> Block:
         self.timed.append(block := self.process.commands.time_block(side, steps))
@@ -81,7 +81,7 @@ class TimedScenario(Scenario):
 
 
 def scenario_for(attempt: Attempt) -> Scenario:
-    """That of one arm. Most are named after the setting's kind."""
+    """In a comparison this serves one arm. Most are named after the setting's kind."""
     setting = attempt.setting
     if attempt.model.metadata.workload == "job":
         return _named("job", attempt)

@@ -127,7 +127,7 @@ class BatchSearch(Scenario):
         return size
 
     def _shown_gain(self, best: TriedSize) -> float | None:
-        """By fresh trials in turn, since the best was chosen partly for its luck."""
+        """It takes fresh trials in turn, since the best was chosen partly for its luck."""
         in_use = self._trials.get(self._in_use or 0)
         if not (in_use and in_use.fits) or best.throughput <= in_use.throughput:
             return None
@@ -167,7 +167,7 @@ class BatchSearch(Scenario):
         return TriedSize(size, part, ended, *(() if ended else self._memory(part)))
 
     def _memory(self, part: Attempt) -> tuple[int | None, float | None]:
-        """The bytes used and their share, of whichever memory is the fuller."""
+        """Returns the bytes used and their share, of whichever memory is the fuller."""
         host, row = part.supervision.memory, part.row
         if part.device.type != "cpu" and self._card_bytes is None:
             with part.setup.parents.process(part.runtime, part.supervision) as process:

@@ -19,7 +19,7 @@ def note_tokens(row: Row, blocks: Iterable[Block]) -> None:
 
 
 def phase_ratios(old: Sequence[Block], new: Sequence[Block]) -> dict[ComparedMetric, float]:
-    """Of two arms, turn by turn, so that a change in the machine's speed cancels."""
+    """The two arms are compared turn by turn, so that a change in the machine's speed cancels."""
     if not (old and old[0].first_token_ms):
         return {}
     turns = [(_phases(one), _phases(other)) for one, other in zip(old, new, strict=False)]
@@ -30,6 +30,6 @@ def phase_ratios(old: Sequence[Block], new: Sequence[Block]) -> dict[ComparedMet
 
 
 def _phases(block: Block) -> tuple[float, float]:
-    """Its quickest, since noise only ever adds time."""
+    """It takes the block's quickest generation, since noise only ever adds time."""
     pairs = zip(block.first_token_ms, block.samples_ms, strict=True)
     return min(block.first_token_ms), min(whole - first for first, whole in pairs)

@@ -53,7 +53,7 @@ class Performance(TimedScenario):
 
     @contextmanager
     def started(self, cache: Path | None = None, **spec: Any) -> Iterator[None]:
-        """With the cold start. The backend goes first: an eager call would load kernels for it."""
+        """It times the cold start. The backend goes first, as eager would load kernels."""
         attempt, kept = self.attempt, self.attempt.kept_cache()
         self._is_cold = not (kept or (cache and any(cache.iterdir())))
         with super().started(kept or cache, **spec):

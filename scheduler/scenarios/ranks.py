@@ -85,7 +85,7 @@ class Ranks(Performance):
 
 
 def lagging(watched: Sequence[WatchedRank]) -> tuple[int, float] | None:
-    """The rank, and by how much. Its step is no longer than the others', since they wait for it."""
+    """Returns the rank that works longest, and by how much, if the others wait for it."""
     working = [
         [step - waited for step, waited in zip(one.step_ms, one.collective_ms, strict=True)]
         for one in watched

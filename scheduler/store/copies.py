@@ -12,7 +12,7 @@ from benchfleet.schemas.errors import UserError
 
 
 def without_copies(folder: Folder, runs: Sequence[RunFolder]) -> list[RunFolder]:
-    """One folder for each run in `folder`. The others become its `copies`."""
+    """Returns one folder for each run in `folder`. The others become its `copies`."""
     folder.map(lambda run: run.marks, runs)
     marked: dict[object, list[RunFolder]] = defaultdict(list)
     for run in runs:
@@ -32,7 +32,7 @@ def without_copies(folder: Folder, runs: Sequence[RunFolder]) -> list[RunFolder]
 
 
 def have_same_rows(one: RunFolder, other: RunFolder) -> bool:
-    """Whether to judge one by the other would set a measurement against itself."""
+    """Says whether to judge one by the other would set a measurement against itself."""
     if one.folder.real_path == other.folder.real_path:
         return True
     return bool(one.marks & other.marks and _last_attempts(one) & _last_attempts(other))
@@ -45,7 +45,7 @@ def _is_copy(run: RunFolder, original: RunFolder) -> bool:
 
 
 def _claim(run: RunFolder) -> tuple[int, bool, bool, int, str]:
-    """Least for the folder that stands for its run: the fullest, and then the one first written."""
+    """The folder with the least key stands for its run: the fullest, and then the first written."""
     is_link = run.folder.is_local and Path(run.folder.path).is_symlink()
     is_renamed = True
     with suppress(UserError):

@@ -55,7 +55,7 @@ class EvidenceFolder:
         return found
 
     def of_rows(self, rows: Iterable[Row]) -> dict[str, bytes]:
-        """All that they refer to, as `add` takes it."""
+        """Returns all the files that the rows refer to, in the form that `add` takes."""
         ids: set[str | None] = set()
         for row in rows:
             if row.evidence_id not in ids and (case := self.value(row.evidence_id, CaseEvidence)):

@@ -106,7 +106,7 @@ class Folder:
         return bool(found.type != fs.FileType.NotFound)
 
     def files(self, recursive: bool = False) -> list[str]:
-        """The finished files, by their paths from here."""
+        """Returns the finished files, by their paths from here."""
         files, folders = self._list()
         for name in folders if recursive else ():
             files += [f"{name}/{inner}" for inner in (self / name).files(recursive)]
@@ -116,7 +116,7 @@ class Folder:
         return sorted(self._list()[1])
 
     def ours_among(self, names: Iterable[str], is_ours: Callable[[str], object]) -> list[str]:
-        """Warns of each of the others, once."""
+        """It warns once of each file that is not ours."""
         ours = []
         for name in names:
             if is_ours(name):
@@ -165,7 +165,7 @@ class Folder:
                     os.close(descriptor)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """For work that reads this folder: on S3 it is mostly waiting, so it overlaps."""
+        """On S3 the work is mostly waiting, so the calls overlap."""
         if self.is_local:
             return [function(item) for item in items]
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
@@ -186,7 +186,7 @@ class Folder:
             yield
 
     def _list(self) -> tuple[list[str], list[str]]:
-        """The files and the folders that are not hidden."""
+        """Returns the files and the folders that are not hidden."""
         with self._reading(""):
             if self.is_local:
                 # Arrow cannot list a folder in which one name is not UTF-8.
@@ -238,7 +238,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def _s3() -> fs.S3FileSystem:
-    """Configured by the usual AWS variables. Built directly, as a URI would ask AWS its region."""
+    """AWS's variables configure it. It is built directly, as a URI would ask AWS its region."""
     return fs.S3FileSystem(
         endpoint_override=os.environ.get("AWS_ENDPOINT_URL_S3", os.environ.get("AWS_ENDPOINT_URL")),
         region=os.environ.get("AWS_REGION", os.environ.get("AWS_DEFAULT_REGION")),

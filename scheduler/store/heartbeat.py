@@ -22,7 +22,7 @@ _OURS = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}\.json")
 
 
 def _pid_space() -> str | None:
-    """The same for two processes only if an id means the same process to both."""
+    """Two processes have the same one only if a process id means the same to both."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         return digest([boot, str(Path("/proc/self/ns/pid").readlink())], 16)
@@ -80,7 +80,7 @@ def write_heartbeat(run: Folder, driver_id: str, heartbeat: Heartbeat) -> None:
 
 
 def heartbeats(run: Folder) -> dict[str, Heartbeat]:
-    """By the stamp that each driver took for its id."""
+    """They are keyed by the stamp that each driver took for its id."""
     folder, found = run / STATUS, {}
     for name in filter(_OURS.fullmatch, folder.files()):
         try:

@@ -32,7 +32,7 @@ def merge(sources: list[RunFolder], results: Results) -> list[RunFolder]:
 
 
 def unlike_machines(rows: list[Row]) -> Iterator[str]:
-    """The ways in which one device's rows could not be compared, had they been of one case."""
+    """Names the ways in which the machines behind one device's rows differ."""
     for device, column in product(sorted({row.device or "" for row in rows}), _OF_THE_MACHINE):
         values = {getattr(row, column) for row in rows if row.device == device} - {None}
         seen = [SimpleNamespace(**{column: value}) for value in values]
@@ -81,7 +81,7 @@ def _copy(source: RunFolder, target: RunFolder) -> None:
 
 
 def _copy_rows(source: RunFolder, target: RunFolder) -> None:
-    """By what each attempt is, since compaction changes the files that hold it."""
+    """Attempts are matched by content, since compaction changes the files that hold them."""
     known = set(row_files.keys(parquet.concatenate(row_files.read_all(target.folder)[1:])))
     lacking = (row_files.without(table, known) for table in row_files.read_all(source.folder)[1:])
     row_files.add(target.folder, *(parquet.with_run_id(part, target.run_id) for part in lacking))

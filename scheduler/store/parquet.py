@@ -101,7 +101,7 @@ def values(column: pa.ChunkedArray) -> list[Any]:
 
 
 def encode(tables: Iterable[pa.Table], name: str, to_keep: bool = True) -> bytes:
-    """The tables as the file that will be called `name`. One not `to_keep` awaits compaction."""
+    """Encodes the file that will be called `name`. One not `to_keep` awaits compaction."""
     buffer, rest = pa.BufferOutputStream(), iter(tables)
     first = next(rest, concatenate([]))
     schema = first.schema.with_metadata(ROW_SCHEMA.metadata | {_NAME_KEY: name})
@@ -117,7 +117,7 @@ def encode(tables: Iterable[pa.Table], name: str, to_keep: bool = True) -> bytes
 
 
 def decode(content: bytes, place: str, name: str, columns: Sequence[str] = ()) -> pa.Table | None:
-    """None unless we wrote it, under that name. Columns that were added since then are null.
+    """Returns None unless we wrote the file under that name. Columns added since then are null.
 
     Those that a later release added are kept, so that compaction does not lose them.
     """

@@ -54,7 +54,7 @@ class RunFiles:
 
 
 def survey(results: Results, rules: PruneRules) -> list[RunFiles]:
-    """Oldest first. It changes nothing."""
+    """The oldest run comes first. It changes nothing."""
     folders = {run.folder.real_path: run for one in results.runs() for run in (*one.copies, one)}
     linked = _link_targets(results.folder)
     found, counted = [], 0
@@ -91,7 +91,7 @@ def remove(files: RunFiles, drop: Collection[Droppable]) -> None:
 
 
 def _link_targets(results: Folder) -> set[str]:
-    """Where links lead, and the folders above those places.
+    """Returns where links lead, and the folders above those places.
 
     Nothing records a link, so they are looked for in the results, beside them and where we stand.
     """
@@ -113,7 +113,7 @@ def _links_in(folder: Path, depth: int = _LINK_DEPTH) -> Iterator[Path]:
 
 
 def _age_days(run: RunFolder) -> float | None:
-    """From when it was last added to. None if nothing in it has a date."""
+    """Age counts from when the run was last added to. It is None if nothing in it has a date."""
     times = [max(pair) for pair in run.dates()]
     if isinstance(run, ImportedRun):
         times = times or [run.origin.stored_at]
@@ -132,7 +132,7 @@ def _protection(run: RunFolder, run_ids: set[str], linked: set[str]) -> str | No
 
 
 def _our_files(run: RunFolder) -> tuple[dict[str, int], dict[str, int], dict[str, int], set[str]]:
-    """Its logs, its traces and the rest; and the run ids that its rows have."""
+    """Returns the run's logs, its traces, its other files, and the run ids that its rows have."""
     folder, columns = run.folder, [*row_files.ATTEMPT_COLUMNS, "run_id", *_PATH_COLUMNS]
     tables = row_files.read(folder, False, columns) | row_files.read(folder, True, columns)
     rows, sizes = parquet.concatenate([*tables.values()], columns), _sizes(folder)
@@ -156,7 +156,7 @@ def _our_files(run: RunFolder) -> tuple[dict[str, int], dict[str, int], dict[str
 
 
 def _sizes(folder: Folder) -> dict[str, int]:
-    """Of the files that are really inside it. A link is the user's, and so is where it leads."""
+    """Only files that are really inside count. A link is the user's, and so is where it leads."""
     if not folder.is_local:
         found = folder.filesystem.get_file_info(fs.FileSelector(folder.path, True, recursive=True))
         return {one.path[len(folder.path) + 1 :]: one.size for one in found if one.is_file}

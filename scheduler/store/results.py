@@ -34,14 +34,14 @@ class Results:
 
     @classmethod
     def open(cls, location: str) -> "Results":
-        """For reading. The folder of a single run will do as well."""
+        """Opens a folder for reading. The folder of a single run will do as well."""
         results = cls(location)
         if not results.folder.exists():
             raise UserError(f"{location}: no such results folder")
         return results
 
     def check_usable(self) -> None:
-        """So that a folder which cannot take rows is refused before anything is measured."""
+        """A folder that cannot take rows is refused before anything is measured."""
         try:
             with self.folder.locked():
                 self.folder.folders()
@@ -53,18 +53,17 @@ class Results:
             raise UserError(str(error)) from error
 
     def wait_out_outages(self, is_interrupted: Callable[[], bool]) -> None:
-        """For a run, once the store has proved usable: a wrong address should fail at once."""
+        """Call it once the store has proved usable, since a wrong address should fail at once."""
         if not self.folder.is_local:
             self.folder = replace(self.folder, patience=Patience(is_interrupted))
 
     def runs(self) -> list[RunFolder]:
-        """Oldest first."""
         runs = self.runs_in_any_order()
         positions = self.folder.map(lambda run: run.position(), runs)
         return [runs[k] for k in sorted(range(len(runs)), key=positions.__getitem__)]
 
     def runs_in_any_order(self) -> list[RunFolder]:
-        """Each run once, though it may have been copied or linked to. Quicker than `runs`."""
+        """A run that was copied or linked to comes once. This is quicker than `runs`."""
         return without_copies(self.folder, self._run_folders())
 
     def _run_folders(self) -> list[RunFolder]:
@@ -75,7 +74,7 @@ class Results:
         return found or [*filter(None, [_run_in(self.folder)])]
 
     def counts_from(self, run: RunFolder, now: datetime) -> datetime | None:
-        """Where a new invocation of `run` belongs, if the clock would put it too early."""
+        """Returns where a new invocation of `run` belongs, if the clock would put it too early."""
         if run.invocation_files():
             earliest = run.position()[0]
         elif runs := self.runs():
@@ -107,7 +106,7 @@ class Results:
                 compact(folder)
 
     def run(self, run_id: str | None = None) -> RunFolder:
-        """The run of that id, or else the latest."""
+        """Returns the run of that id, or else the latest."""
         return self.run_and_earlier(run_id)[0]
 
     def run_and_earlier(self, run_id: str | None = None) -> tuple[RunFolder, list[RunFolder]]:
@@ -130,7 +129,7 @@ class Results:
     def run_to_join(
         self, plan: Plan, partition_ids: Collection[int], run_id: str | None
     ) -> RunFolder:
-        """The run, old or new, to which these partitions belong."""
+        """Returns the run, old or new, to which these partitions belong."""
         self.refuse_single_run()
         if run_id is not None:
             folder = self.folder / check_run_id(run_id)

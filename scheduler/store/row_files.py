@@ -34,7 +34,6 @@ _OURS = re.compile(rf"({SUPERSEDED}/)?({_STEM})(?(1)\.attempt|\.parquet)", re.AS
 
 
 def _precedence(key: AttemptKey) -> tuple[bool, int, float]:
-    """An attempt that never ran does not hide one that did."""
     _, attempt, finished_at, status = key
     return status != "not_run", attempt, finished_at.timestamp() if finished_at else 0
 
@@ -66,7 +65,7 @@ def is_compacted(name: str) -> bool:
 
 
 def list_names(folder: Folder, final: bool = True) -> list[str]:
-    """The files that are named as ours are. Only `read` can tell that they are ours."""
+    """Returns the files that are named as ours are. Only `read` can tell that they are ours."""
 
     def listed() -> list[str]:
         if final:
@@ -81,7 +80,7 @@ def list_names(folder: Folder, final: bool = True) -> list[str]:
 
 
 def read(folder: Folder, final: bool = True, columns: Sequence[str] = ()) -> dict[str, pa.Table]:
-    """Our files by name. `columns` must include `ATTEMPT_COLUMNS`."""
+    """Returns our files by name. `columns` must include `ATTEMPT_COLUMNS`."""
     while True:
         names = list_names(folder, final)
         try:
@@ -104,7 +103,7 @@ def _read_if_ours(folder: Folder, name: str, columns: Sequence[str]) -> pa.Table
 
 
 def read_all(folder: Folder) -> tuple[dict[str, pa.Table], pa.Table, pa.Table]:
-    """Our files; then, of the attempts in them, each case's last, and the others."""
+    """Returns our files, the last attempt of each case in them, and the other attempts."""
     # Attempts only ever move from final to superseded, so this order cannot miss one.
     final, superseded = read(folder), read(folder, final=False)
     last = last_attempts(parquet.concatenate(list(final.values())))
@@ -134,7 +133,7 @@ def last_attempts(table: pa.Table) -> pa.Table:
 
 
 def without(table: pa.Table, known: Collection[AttemptKey]) -> pa.Table:
-    """One copy of each attempt that is not `known`."""
+    """Returns one copy of each attempt that is not `known`."""
     return _take(table, {key: i for i, key in enumerate(keys(table)) if key not in known}.values())
 
 
@@ -151,7 +150,7 @@ def compact(folder: Folder) -> None:
 
 
 def was_cut_short(folder: Folder) -> bool:
-    """Also true of a compacted run that has gained rows since, which is as safe to compact."""
+    """It is also true of a compacted run that has gained rows, which is as safe to compact."""
     names = list_names(folder)
     return len(names) > 1 and any(map(is_compacted, names))
 
@@ -177,7 +176,7 @@ def _fold(folder: Folder) -> bool:
 
 
 def _holds(new: pa.Table, old: pa.Table) -> bool:
-    """Whether every value of every row of `old` is in `new`."""
+    """Says whether every value of every row of `old` is in `new`."""
     places = {key: index for index, key in enumerate(keys(new))}
     wanted = keys(old)
     if not places.keys() >= set(wanted):

@@ -53,7 +53,7 @@ class RunFolder:
 
     @cached_property
     def marks(self) -> set[object]:
-        """What a copy of its folder has too, and no other run. It opens no file."""
+        """A copy of the run has the same marks, and no other run does. It opens no file."""
         rows = frozenset(row_files.list_names(self.folder))
         return {self.folder.real_path, *self.invocation_files(), *([rows] if rows else [])}
 
@@ -79,7 +79,7 @@ class RunFolder:
         return sorted(found, key=lambda invocation: invocation.started_at)
 
     def dates(self) -> list[tuple[datetime, datetime]]:
-        """When it was added to, each with the time that this counts from among other runs.
+        """Returns when it was added to, each with the time that this counts from among other runs.
 
         Even a damaged run has its place, or the one before it would be taken for the latest.
         """
@@ -108,14 +108,14 @@ class RunFolder:
         return self.plan.cases
 
     def planned_count(self) -> int:
-        """Without the checks that make a large plan slow to read."""
+        """It skips the checks that make a large plan slow to read."""
         try:
             return len(json.loads(self._plan_file())["cases"])
         except (ValueError, KeyError, TypeError):
             return len(self.plan.cases)
 
     def table(self, columns: Sequence[str] = ()) -> pa.Table:
-        """Each case's last attempt: all columns, or just these."""
+        """Returns each case's last attempt, with all columns or just these."""
         wanted = columns and upgrade.needed_for([*columns, *row_files.ATTEMPT_COLUMNS])
         files = row_files.read(self.folder, columns=wanted)
         table = parquet.concatenate(list(files.values()), wanted)
@@ -129,7 +129,7 @@ class RunFolder:
         return upgrade.upgraded(upgrade.masked(table))
 
     def learn_secrets(self) -> None:
-        """Any that an earlier release stored with it, which its rows and logs may repeat."""
+        """Learns the secrets that an earlier release stored, which its logs may repeat."""
         if not self._knows_secrets:
             if self.folder.exists(PLAN):
                 upgrade.learn_from_plan(self.folder.read(PLAN))
@@ -140,11 +140,11 @@ class RunFolder:
             self._knows_secrets = True
 
     def rows(self) -> list[Row]:
-        """Each case's last attempt."""
+        """Returns each case's last attempt."""
         return to_rows(self.table())
 
     def attempts(self) -> list[tuple[str, Row]]:
-        """Every attempt, with the file that holds it."""
+        """Returns every attempt, with the file that holds it."""
         files = row_files.read(self.folder) | row_files.read(self.folder, final=False)
         found: dict[object, tuple[str, Row]] = {}
         for name, table in files.items():
@@ -159,7 +159,7 @@ class RunFolder:
         return mask(self.folder.read(row.log_path).decode(errors="replace"))
 
     def debug_files(self, debug_path: str) -> list[str]:
-        """Those that were stored under a row's `debug_path`, and last their list."""
+        """Returns the files that were stored under a row's `debug_path`, and last their list."""
         if not self.folder.exists(listing := f"{debug_path}.json"):
             return []
         try:
@@ -169,7 +169,7 @@ class RunFolder:
         return [*names, listing]
 
     def missing_cases(self, rows: Iterable[Row]) -> list[Case]:
-        """The planned cases that have no row in `rows`, or only a `not_run` one."""
+        """Returns the planned cases that have no row in `rows`, or only a `not_run` one."""
         done = {row.case_id for row in rows if row.status != "not_run"}
         return [case for case in self.planned_cases() if case.case_id not in done]
 
@@ -224,7 +224,7 @@ class RunFolder:
         return row
 
     def add_rows(self, rows: Sequence[Row], final: bool = True) -> None:
-        """Of different cases, in one file: writing one costs the same for a row as for dozens."""
+        """The rows go into one file, since that costs the same for one as for dozens."""
         stem = row_files.stem_for_case(rows[0]) if len(rows) == 1 else row_files.stem_for_several()
         row_files.write(self.folder, stem, to_table(rows), final)
         # Afterwards, or the folder could go between the look and the write.
@@ -240,7 +240,7 @@ class RunFolder:
 def readable(
     runs: Iterable[RunFolder], read: Callable[[RunFolder], T]
 ) -> Iterator[tuple[RunFolder, T]]:
-    """Each run with what was read of it. One that is damaged is named, and left out."""
+    """Returns each run with what was read of it. One that is damaged is named, and left out."""
     for run in runs:
         try:
             value = read(run)
@@ -310,7 +310,7 @@ class ImportedRun(RunFolder):
 
 
 def encode_plan(plan: Plan) -> bytes:
-    """What a run stores, and what `plan --save` hands to shards."""
+    """A run stores this, and `plan --save` hands it to shards."""
     header = {"format_version": plan.format_version, "fingerprint": plan.fingerprint}
     return json.dumps(header | plan.stated()).encode()
 

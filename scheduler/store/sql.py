@@ -49,7 +49,7 @@ def query(results: Results, sql: str) -> pa.Table:
 
 
 def stream(results: Results, sql: str) -> Iterator[pa.Table]:
-    """The answer, a few rows at a time, in at least one table.
+    """Returns the answer, a few rows at a time, in at least one table.
 
     Sees the views `results` (each case's last attempt) and `attempts` (all).
     """

@@ -34,7 +34,7 @@ def updating_file(path: Path) -> Iterator[None]:
 
 
 def _holds(lock: Path, descriptor: int) -> bool:
-    """False if the last holder removed the file while we waited for it."""
+    """It is False if the last holder removed the file while we waited for it."""
     fcntl.flock(descriptor, fcntl.LOCK_EX)
     with suppress(FileNotFoundError):
         return os.path.samestat(os.fstat(descriptor), lock.stat())

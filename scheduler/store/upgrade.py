@@ -167,13 +167,13 @@ _FILLED: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
 
 
 def needed_for(columns: Iterable[str]) -> list[str]:
-    """These columns, and those from which they may have to be filled."""
+    """Returns these columns, and those from which they may have to be filled."""
     sources = (source for name in columns if name in _FILLED for source in _FILLED[name][0])
     return [*dict.fromkeys([*columns, *sources])]
 
 
 def upgraded_columns(columns: dict[str, Any]) -> dict[str, Any]:
-    """For one row, such as a record of a file that an earlier release exported."""
+    """Upgrades one row, such as a record of a file that an earlier release exported."""
     for name, (sources, fill) in _FILLED.items():
         if columns.get(name) is None and columns.get(sources[0]) is not None:
             columns = columns | {name: fill(*map(columns.get, sources))}

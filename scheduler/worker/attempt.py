@@ -110,11 +110,11 @@ class Attempt:
         self.row.add_doubts(*doubts)
 
     def alone(self) -> AbstractContextManager[None]:
-        """For whatever is timed."""
+        """Whatever is timed must run inside this."""
         return self.supervision.alone_in(self.use)
 
     def kept_cache(self) -> Path | None:
-        """Under --keep-caches. Each model has its own, so that one can be removed."""
+        """Under --keep-caches each model has a folder of its own, so that one can be removed."""
         if self.method.keep_caches is None:
             return None
         readable = re.sub(r"[^A-Za-z0-9_.-]", "-", self.model.name)[:100]
@@ -127,7 +127,7 @@ class Attempt:
         return folder
 
     def first_call(self, process: AnyProcess) -> FirstCall:
-        """Less the time for which it was stopped. Torch's own timers cannot tell when that was."""
+        """Time for which it was stopped is taken off, which torch's own timers cannot do."""
         first = process.commands.first_call()
         if stopped_s := self.use.stopped_s(first.ended_at - first.seconds, first.ended_at):
             return replace(first, seconds=first.seconds - stopped_s, compile_phases_s=None)
@@ -139,7 +139,7 @@ class Attempt:
 
     @contextmanager
     def loaded(self, cache: Path | None = None, **spec: Any) -> Iterator[AnyProcess]:
-        """A fresh process with the model loaded. `spec` overrides what it is loaded with."""
+        """Starts a fresh process with the model loaded. `spec` overrides what it is loaded with."""
         self._note_model_text()
         doubts = self.resolved.doubts
         self.enter("start")
@@ -236,7 +236,7 @@ class Attempt:
         )
 
     def report_so_far(self, row: Row) -> None:
-        """The row that the driver is to store if the run is interrupted before this case ends."""
+        """The driver stores this row if the run is interrupted before the case ends."""
         row.wall_s, log = self.supervision.elapsed_s, self.supervision.log
         so_far = Outcome(mask_row(row), log.text(), evidence=dict(self.evidence.by_id))
         self.setup.outbox.report(
@@ -321,7 +321,7 @@ class Attempt:
         return self.input_set.file and str(self.setup.folder_of(self.model) / self.input_set.file)
 
     def _spec(self) -> Spec:
-        """The resolved one, with what only this machine knows."""
+        """Adds what only this machine knows to the resolved spec."""
         spec, start = self.resolved.spec, self.setup.config.working_folder
         return replace(
             spec,
@@ -339,7 +339,7 @@ class Attempt:
         return StoredSpec(spec, self.resolved.tolerance)
 
     def _report(self) -> None:
-        """So that the driver can say where the case was, should this worker be lost."""
+        """Tells the driver where the case is, in case this worker is lost."""
         tail = self.supervision.log.tail()
         self.setup.outbox.report(Update(self.row.case_id, self._phase, tail, lane=self.use.number))
 

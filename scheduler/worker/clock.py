@@ -18,7 +18,7 @@ class _FreezeWatch:
         threading.Thread(target=self._keep_looking, daemon=True).start()
 
     def look(self) -> tuple[float, float]:
-        """The time, and how much of it was spent frozen."""
+        """Returns the time, and how much of it was spent frozen."""
         with self._lock:
             before, self._looked_at = self._looked_at, time.monotonic()
             if (gap_s := self._looked_at - before) > _SHORTEST_FREEZE_S:
@@ -46,5 +46,5 @@ def now() -> float:
 
 
 def frozen_s() -> float:
-    """In all, since this process first asked."""
+    """This is the total since this process first asked."""
     return _look()[1]

@@ -73,7 +73,7 @@ def machine_checks(state: machine.MachineState, cpus: int) -> list[Check]:
 
 
 def suggest_lanes(cores: int, memory_bytes: int) -> Check:
-    """Of one worker. A compile keeps about two cores busy, so a lane with fewer gains nothing."""
+    """A compile keeps about two cores busy, so a lane with fewer gains nothing."""
     lanes = max(1, min(_MOST_LANES, cores // 2, int(memory_bytes / _ENOUGH_MEMORY_BYTES)))
     found = f"{lanes}, for {cores} core(s) and {memory_bytes / 1e9:.0f} GB to a device"
     advice = f"--lanes {lanes} compiles that many cases at once" if lanes > 1 else None
@@ -88,7 +88,6 @@ def _cards(process: CaseProcess) -> int:
 
 
 def _limit_checks(state: machine.MachineState, cpus: int) -> list[Check]:
-    """Only of limits that there are."""
     checks = []
     if quota := state.cpu_quota:
         found = f"{quota:g} of {cpus} cores"

@@ -8,7 +8,7 @@ from benchfleet.schemas.status import Status
 
 
 class CaseEnded(Exception):
-    """The model's own doing."""
+    """The case ended through the model's own doing."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class CaseRaised(CaseEnded):
 
 
 class InfrastructureFault(Exception):
-    """No fault of the model's, so worth another attempt."""
+    """It is no fault of the model's, so the case is worth another attempt."""
 
     # On several devices, the one whose worker it befell.
     rank = 0

@@ -25,7 +25,7 @@ class EvidenceFiles:
         self.by_id: dict[str, bytes] = {}
 
     def add(self, value: object) -> str:
-        """Text, or else what becomes JSON. Returns its id."""
+        """Stores text as it is and anything else as JSON, and returns the file's id."""
         if isinstance(value, str):
             text = mask(value)
         else:
@@ -62,7 +62,7 @@ def _is_among(modules: Collection[str]) -> Callable[[str], bool]:
 
 
 def debug_files(folder: Path, variables: Mapping[str, str]) -> dict[str, bytes]:
-    """What torch's debugging switches wrote. It also goes where they say, if that is absolute."""
+    """Collects torch's debugging output, and copies it to any absolute path that was set."""
     for name, inner in _DEBUG_FOLDERS.items():
         if (asked := Path(variables.get(name, ""))).is_absolute() and (folder / inner).exists():
             shutil.copytree(folder / inner, asked, dirs_exist_ok=True)

@@ -72,7 +72,7 @@ class RankPlace:
 
 
 def doubts_of_sharing(places: list[RankPlace]) -> list[Doubt]:
-    """Of the first two ranks that do not have their cores to themselves."""
+    """It names the first two ranks that do not have their cores to themselves."""
     for (a, one), (b, other) in combinations(enumerate(places), 2):
         if one.machine == other.machine and {*one.physical_cores} & {*other.physical_cores}:
             kind = "core" if {*one.cores} & {*other.cores} else "physical core"
@@ -185,7 +185,7 @@ class RankLinks:
         return number
 
     def ask_each(self, ranks: range | list[int], method: str, *arguments: Any) -> list[Any]:
-        """For what needs no other rank, and so cannot hang."""
+        """This is for requests that need no other rank, and so cannot hang."""
         answers = {}
         for rank, answer in self.answers({k: self.send(k, method, *arguments) for k in ranks}):
             if answer.trouble:
@@ -196,7 +196,7 @@ class RankLinks:
     def answers(
         self, awaited: Mapping[int, int], within_s: float = math.inf
     ) -> Iterator[tuple[int, RankAnswer]]:
-        """To these requests, by rank, as they come. A lost link answers too, even unasked."""
+        """Yields the answers by rank as they come. A lost link answers too, even unasked."""
         waiting, deadline = dict(awaited), clock.now() + within_s
         unreported = set(self._lost)
         while waiting and (left_s := deadline - clock.now()) > 0:

@@ -26,7 +26,7 @@ class TimeShare:
     spent_s: float = 0
 
     def budget_for(self, seconds: float) -> float:
-        """About the whole budget under which this case would have had that long."""
+        """Estimates the whole budget under which this case would have had that long."""
         has_a_part = 0 < self.share_s < self.limit_s
         return self.spent_s + seconds * (self.limit_s / self.share_s if has_a_part else 1)
 
@@ -141,7 +141,7 @@ class Outcome:
 
 
 def new_row(assignment: Assignment, comparison: Comparison | None, ready: Ready | None) -> Row:
-    """All that is known before the case runs. The driver adds the run's own columns."""
+    """Returns all that is known before the case runs. The driver adds the run's own columns."""
     case, model, setting = assignment.case, assignment.model, assignment.case.setting
     setting = comparison.candidate.setting_from(setting) if comparison else setting
     columns = setting.columns(ready.device if ready else None)

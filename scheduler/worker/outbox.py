@@ -45,7 +45,7 @@ class Outbox:
                 self._changed.notify()
 
     def expect(self, seconds: float, lane: int = 0) -> None:
-        """The most that its next wait may take. Past that it is stuck, and falls silent."""
+        """If the worker's next wait takes longer than this, it is stuck and falls silent."""
         self._due_at[lane] = clock.now() + seconds + _GRACE_S
 
     def postpone(self, seconds: float, lane: int) -> None:

@@ -124,16 +124,16 @@ class Setup:
 
     @property
     def probed_runtime(self) -> Runtime:
-        """The one that `devices` describes."""
+        """`devices` describes this runtime."""
         return self.parents.runtimes.of(self.config.settings[0])
 
     def resources(self) -> list[str]:
-        """What its turn is locked by."""
+        """The worker locks these for each turn."""
         card = self.card.uuid if self.card else visibility.given_id(os.environ)
         return locks.core_resources(self.cores) + [locks.card_resource(card)] * self.placement.gpu
 
     def with_parents(self, parents: Parents) -> "Setup":
-        """For another lane."""
+        """Returns a setup for another lane."""
         other, parents.fork = copy(self), self.parents.fork
         other.parents = parents
         return other

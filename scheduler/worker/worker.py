@@ -125,7 +125,7 @@ class Worker:
 
     @contextmanager
     def _leading(self, attempt: Attempt) -> Iterator[None]:
-        """It hosts rank 0 as the others host theirs."""
+        """The lead hosts rank 0 in the same way as the other workers host theirs."""
         setup, others = attempt.setup, attempt.assignment.other_ranks
         attempt.enter("waiting for its devices")
         with ExitStack() as held:

@@ -18,7 +18,7 @@ MAX_BYTES = 512 << 20
 
 
 def pack(zoo: str, models: Sequence[Model]) -> ZooCopy:
-    """These models, and whatever else in or around their zoo they might share."""
+    """Packs these models, and whatever else in or around their zoo they might share."""
     folder = Path(zoo).resolve()
     root, files = _needed(folder, models)
     if sum(file.stat().st_size for file in files) > MAX_BYTES:

@@ -84,7 +84,7 @@ def run(
 
 
 def open_results(results: str | os.PathLike[str], run_id: str | None = None) -> "pa.Table":
-    """Each case's row: of one run, or else of every run, oldest first."""
+    """Returns each case's row: of one run, or else of every run, oldest first."""
     from benchfleet.scheduler.store.parquet import concatenate
     from benchfleet.scheduler.store.results import Results
     from benchfleet.schemas.masking import learn

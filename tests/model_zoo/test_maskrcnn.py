@@ -32,6 +32,7 @@ def test_each_figure_sends_one_region_to_the_mask_head(scene, figures, mode):
 
 
 @pytest.mark.parametrize(("scene", "figures"), SCENES[1:])
+@pytest.mark.slow
 def test_so_it_does_at_full_size(scene, figures):
     assert regions_and_count(1, input_set=scene, scale="full", batch_size=1) == ([figures],) * 2
 

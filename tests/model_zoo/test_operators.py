@@ -14,6 +14,7 @@ BOTH = ["inference", "training"]
 SHORT = operators.models(Operators(), ["cpu"], BOTH)
 
 
+@pytest.mark.slow
 def test_every_short_case_runs_and_passes_the_accuracy_check():
     assert len({model.operator for model in SHORT}) >= 25
     for model in SHORT:

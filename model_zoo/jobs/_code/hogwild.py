@@ -35,7 +35,7 @@ def build_job(
         pipe.recv()
 
     def epoch(shared: torch.nn.Module = model) -> float:
-        """Holds on to the model, since CUDA memory that is shared must outlive its users."""
+        """It holds on to the model, since shared CUDA memory must outlive its users."""
         for pipe in pipes:
             pipe.send("train")
         return fmean([pipe.recv() for pipe in pipes])

@@ -23,7 +23,7 @@ def network(scale: str) -> nn.Module:
 def train_on(
     model: nn.Module, optimizer: torch.optim.Optimizer, data: datasets.Digits, batch_size: int
 ) -> float:
-    """One pass, in random order. Returns the mean loss."""
+    """Trains for one pass in random order, and returns the mean loss."""
     device = next(model.parameters()).device
     losses = []
     for chosen in torch.randperm(len(data.labels)).split(batch_size):

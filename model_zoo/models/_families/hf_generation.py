@@ -48,7 +48,7 @@ class Generator(nn.Module):
 
     @torch.compiler.disable
     def _empty_cache(self, prompt: torch.Tensor) -> Cache:
-        """Kept between calls, because CUDA graphs hold on to its addresses."""
+        """The cache is kept between calls, because CUDA graphs hold on to its addresses."""
         amp = torch.is_autocast_enabled(prompt.device.type)
         dtype = torch.get_autocast_dtype(prompt.device.type) if amp else self.model.dtype
         if (cache := self.caches.get((prompt.shape, dtype))) is None:

@@ -7,7 +7,7 @@ DROPOUT = 0.1
 
 
 def sinusoids(positions: torch.Tensor, width: int) -> torch.Tensor:
-    """A fixed code of `width` numbers for each position."""
+    """Returns a fixed code of `width` numbers for each position."""
     angles = positions[:, None] * 10_000 ** -torch.linspace(0, 1, width // 2)
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
@@ -60,5 +60,5 @@ class Attention(nn.Module):
 
 
 def padding_mask(batch_size: int, length: int) -> torch.Tensor:
-    """True on the part of each sequence that is not padding: at least half."""
+    """The mask is true where a sequence is not padding, which is at least half of it."""
     return torch.arange(length) < torch.randint(length // 2, length + 1, (batch_size, 1))

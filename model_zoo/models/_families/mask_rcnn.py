@@ -109,7 +109,7 @@ def example_inputs(
 
 
 def count(output: Any) -> int:
-    """How many detections of each image reached the mask head."""
+    """Returns how many detections of each image reached the mask head."""
     if isinstance(output, dict):
         return int(output["detections"])
     counts = [len(found["masks"]) for found in output]

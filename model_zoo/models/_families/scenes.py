@@ -55,7 +55,7 @@ def _parts(figure: Figure, x: torch.Tensor, y: torch.Tensor) -> list[tuple[torch
 
 
 def draw(scene: str | None, height: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """The picture, with values in [0, 1), and a mask for each of its figures."""
+    """Returns the picture, with values in [0, 1), and a mask for each of its figures."""
     rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
     x, y = columns * UNIT // height, rows * UNIT // height
     picture = torch.where((y < HORIZON)[..., None], torch.tensor(SKY), torch.tensor(GRASS))

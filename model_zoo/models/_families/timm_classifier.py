@@ -32,7 +32,7 @@ def _vovnet(width: int, layers: int, num_classes: int) -> Any:
 
 
 def _around(width: int, block: nn.Module, classes: int) -> nn.Module:
-    """A stem and a head, for the block of a class that always has four stages."""
+    """Adds a stem and a head to one block, since the library's class always has four stages."""
     stem = timm.layers.ConvNormAct(3, width, 3, stride=2)
     return nn.Sequential(stem, block, timm.layers.ClassifierHead(width, classes))
 

@@ -17,7 +17,7 @@ __all__ = ["build", "example_inputs", "loss"]
 
 
 def _around(width: int, *blocks: nn.Module) -> nn.Module:
-    """A stem and a head, for the blocks of a class whose widths or stages are fixed."""
+    """Adds a stem and a head to some blocks, since the library's class has fixed widths."""
     return nn.Sequential(
         Conv2dNormActivation(3, width, stride=2),
         *blocks,

@@ -61,7 +61,7 @@ class Greedy(nn.Module):
 
     @torch.compiler.disable
     def _empty_cache(self, prompt: torch.Tensor) -> None:
-        """Kept between calls, because CUDA graphs hold on to its addresses."""
+        """The cache is kept between calls, because CUDA graphs hold on to its addresses."""
         if self.cache is None:
             config, (batch_size, length) = self.model.config.get_text_config(), prompt.shape
             amp = torch.is_autocast_enabled(prompt.device.type)
@@ -100,7 +100,7 @@ class Transcriber(nn.Module):
 
 @contextmanager
 def _from_the_hub(name: str) -> Iterator[None]:
-    """A copy in the hub's cache will do."""
+    """A copy in the hub's cache is enough, so this needs no network the second time."""
     try:
         # Its errors say why, and transformers' do not.
         hf_hub_download(name, "config.json")

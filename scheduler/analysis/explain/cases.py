@@ -24,7 +24,7 @@ def add_causes(outcome: GateResult) -> None:
 
 
 def between(outcome: GateResult) -> list[tuple[Row, list[Cause]]]:
-    """Every case that both sides have. One whose setting changed is new and missing to a gate."""
+    """Explains every case that both sides have, even one whose setting has changed."""
     paired = [(case, case) for case in outcome.cases if case.actual and case.expected]
     missing: dict[str, list[Judged]] = defaultdict(list)
     for case in outcome.cases:
@@ -53,7 +53,6 @@ def causes_in(run: RunFolder, row: Row) -> list[Cause]:
 def _explained(
     outcome: GateResult, pairs: Sequence[tuple[Judged, Judged]]
 ) -> Iterator[tuple[Judged, Row, list[Cause]]]:
-    """Each pair has the case with the actual row, and the one with the expected row."""
     new = _stored((outcome.actual, case.actual) for case, _ in pairs)
     old = _stored((case.expected_run, case.expected) for _, case in pairs)
     for case, other in pairs:

@@ -15,7 +15,7 @@ _SMALLEST_CONTENTION = 0.05
 
 
 def causes(old: Row, new: Row) -> tuple[list[Cause], list[Cause]]:
-    """Other hardware, and then the same hardware in another state."""
+    """Returns the changes of hardware, and then the changes in the same hardware's state."""
     hardware = [
         Cause("machine", column, str(before), str(after))
         for column, before, after in mismatches(old, new)
@@ -53,7 +53,7 @@ def _unlike(old: Row, new: Row, column: str) -> list[Cause]:
 
 
 def _in_step_with(ratio: float, old: Row, new: Row) -> Iterator[Cause]:
-    """Whatever moved the same way as the step's time, and at least a third as far."""
+    """Finds what moved the same way as the step's time, and at least a third as far."""
     if abs(ratio - 1) < _SMALLEST_CHANGE:
         return
 

@@ -54,7 +54,7 @@ def causes_between(
 
 
 def _phases(old: Row, new: Row) -> list[Cause]:
-    """Of a generation: where its time moved, though not why."""
+    """Says whether a generation's time moved in its first token or in its later ones."""
     if not (old.ttft_ms and new.ttft_ms and old.new_tokens and old.new_tokens == new.new_tokens):
         return []
     phases = {"prefill: ttft_ms": (old.ttft_ms, new.ttft_ms, 1)}
@@ -119,7 +119,7 @@ def _variables(row: Row) -> dict[str, str]:
 
 
 def _packages(old: StoredCase, new: StoredCase) -> tuple[list[Cause], list[Cause]]:
-    """Those that the case imported, and the others."""
+    """Returns the changed packages that the case imported, and then the other changed ones."""
     if not (old.environment and new.environment):
         return [], []
     found = [*_differences("environment", old.environment.packages, new.environment.packages)]

@@ -24,7 +24,7 @@ _OUTLIER_STEPS = 8
 
 
 class Band(NamedTuple):
-    """Bounds on s, which is above 1 for a change for the better."""
+    """It bounds a ratio that is above 1 when the change is for the better."""
 
     low: float
     high: float
@@ -41,7 +41,8 @@ def fixed(threshold: float, basis: str) -> Band:
 
 
 def from_noise(values: Sequence[float], averaged: int) -> Band:
-    """Where the next run should fall, around an expected figure that is `averaged` runs' median.
+    """Returns where the next run should fall, around an expected figure that is `averaged` runs'
+    median.
 
     It is measured on the steps between neighbouring runs, which a lasting shift barely touches.
     """

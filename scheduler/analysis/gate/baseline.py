@@ -50,7 +50,7 @@ class BaselineRows:
 
 @dataclass(frozen=True)
 class Baseline:
-    """`rows` follows the actual entries. `unmatched` has those for which the actual has none."""
+    """`rows` is in the order of the actual entries. `unmatched` has those that none pairs with."""
 
     rows: list[BaselineRows]
     unmatched: list[tuple[AnyRun, Entry]]
@@ -85,7 +85,7 @@ def look_up(actual: Sequence[Entry], runs: Sequence[AnyRun]) -> Baseline:
 
 
 def _pair(actual: Sequence[Entry], expected: Sequence[Entry]) -> list[Entry | None]:
-    """For each actual entry its expected one, with none used twice."""
+    """Gives each actual entry its expected one, and uses none twice."""
     unused = {entry.case_id: entry for entry in expected if entry.status != "not_run"}
     paired = [unused.pop(entry.case_id, None) for entry in actual]
     by_model: dict[str, list[Entry]] = defaultdict(list)
@@ -108,7 +108,7 @@ _known_mismatches: dict[object, list[Mismatch]] = {}
 
 
 def mismatches(expected: Entry, actual: Entry) -> list[Mismatch]:
-    """Of two entries that are paired, however each side spells its variant."""
+    """It allows for two sides that spell one variant differently."""
     key = old, new = identity_of(expected), identity_of(actual)
     if old == new:
         return []
@@ -120,7 +120,7 @@ def mismatches(expected: Entry, actual: Entry) -> list[Mismatch]:
 
 
 class Settings:
-    """Those of some entries. Another entry is `in` them if its setting would pair with one."""
+    """An entry is `in` these settings if its own would pair with one of them."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._keys = set(map(_setting_of, entries))

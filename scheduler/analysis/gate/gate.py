@@ -85,7 +85,7 @@ def gate(actual: GateSide, expected: GateSide, rules: GateRules) -> GateResult:
 
 
 def _is_flakiness(new: Entry | None, old: Entry | None, finding: Finding) -> bool:
-    """A figure that moved, or accuracy that came or went. Never a case that did not finish."""
+    """Flakiness explains a figure that moved, or accuracy that came or went, but never a crash."""
     if new is None or finding.verdict in ("pass", "incomparable"):
         return False
     both_finished = new.status == "ok" and (not old or old.status in ("ok", "accuracy_failed"))
@@ -93,7 +93,7 @@ def _is_flakiness(new: Entry | None, old: Entry | None, finding: Finding) -> boo
 
 
 def _before(actual: AnyRun, runs: list[AnyRun]) -> list[AnyRun]:
-    """Where the baseline holds the actual run too, it is the runs that came earlier."""
+    """If the baseline's folder holds the actual run too, only the earlier runs count."""
     position = next((k for k, run in enumerate(runs) if is_same_run(run, actual)), None)
     if position is None or len(runs) == 1:
         return runs
@@ -101,7 +101,7 @@ def _before(actual: AnyRun, runs: list[AnyRun]) -> list[AnyRun]:
 
 
 def _in_series_of(actual: AnyRun, runs: list[AnyRun], is_apart: bool) -> list[AnyRun]:
-    """Without the files whose names differ from the actual's in a word that we do not know."""
+    """Leaves out the files whose names differ from the actual's in a word that we do not know."""
     ours = actual.series or FileSeries(frozenset(), None, False)
 
     def fits(theirs: FileSeries) -> bool:

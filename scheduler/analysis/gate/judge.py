@@ -122,14 +122,14 @@ class Judge:
 
 
 def _doubts(figure: str, entry: Entry, other: Entry) -> str:
-    """Less the lasting ones that the other side shares, under which like still meets like."""
+    """Leaves out lasting doubts that the other side has too, since the two are then still alike."""
     theirs = other.doubts or ()
     found = doubts_on(figure, entry)
     return sentences([one for one in found if not (one.reach.lasting and one.code in theirs)])
 
 
 def _doubt(figure: str, actual: Entry, expected: Entry) -> str | None:
-    """Why the figure cannot be judged."""
+    """Says why the figure cannot be judged, if it cannot."""
     # A row cannot differ from its own accepted copy.
     if actual.finished_at and _measurement(actual) == _measurement(expected):
         return None
@@ -151,7 +151,7 @@ def _incomparable(actual: Entry, expected: Entry, reason: str) -> Finding:
 
 
 def _by_status(actual: Entry, expected: Entry | None) -> Finding | None:
-    """None if both sides ran, so that their figures decide."""
+    """Returns None if both sides ran, so that their figures decide."""
     if actual.status == "not_run":
         return Finding("missing", headline_of(actual.reason))
     if expected is None:

@@ -101,7 +101,7 @@ class GateResult:
         )
 
     def aggregates(self) -> list[Record]:
-        """Over the cases that both sides measured, so a model that fails cannot improve them."""
+        """Only cases that both sides measured count, so a failure cannot improve a mean."""
         groups: dict[tuple[str, str], list[tuple[str, float]]] = defaultdict(list)
         for case in self.cases:
             for column, ratio in case.finding.ratios.items():

@@ -141,7 +141,7 @@ class GateSide:
     warnings: list[str] = field(default_factory=list)
 
     def latest_run(self) -> AnyRun:
-        """That is not one of `compare`."""
+        """A run of `compare` does not count."""
         for run in reversed(self.runs):
             if not run.is_comparison:
                 return run
@@ -173,7 +173,7 @@ def open_side(location: str) -> GateSide:
 
 @dataclass(frozen=True)
 class RunScope:
-    """The cases that a run answers for. `partition` names it, if that is all that ran."""
+    """It holds the cases that a run answers for. `partition` is set if only one partition ran."""
 
     entries: list[Entry]
     owns: Callable[[Entry], bool] = lambda _: True

@@ -84,7 +84,7 @@ def case_warnings(cases: list[Judged], metrics: tuple[str, ...]) -> Iterator[str
 
 
 def _eager_moved_too(case: Judged) -> bool:
-    """Eager is timed in turn with the backend, so a steady speedup means that it did."""
+    """Eager is timed in turn with the backend, so a steady speedup means that eager moved too."""
     finding, new, old = case.finding, case.actual, case.expected
     if not (finding.band and new and new.speedup and old and old.speedup):
         return False

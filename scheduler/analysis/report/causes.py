@@ -14,7 +14,7 @@ DIFF_CHARACTERS = 20_000
 
 
 def opened(causes: Sequence[Cause], command: str | None, slower: bool = False) -> Record | None:
-    """`slower` is for a step whose time `compare --explain` could account for."""
+    """`slower` marks a case whose extra time `compare --explain` could account for."""
     timed = [vars(cause) | {"detail": None} for cause in causes if cause.share is not None]
     if not (causes or command):
         return None

@@ -145,7 +145,6 @@ def _comparison(
 
 
 def _with_sides(line: Record, found: _Words) -> Record:
-    """A side may be of an earlier run."""
     sides = (found.get(side["case_id"], []) for side in line["sides"].values())
     return line | {"words": joined([*sides, words(line["model"], line["setting"])])}
 
@@ -183,7 +182,7 @@ def _change(case: Judged, found: _Words, commands: dict[str, str]) -> Record:
 
 
 def _timeline(run: RunFolder) -> list[Record]:
-    """Every attempt, since a retry keeps a worker busy too."""
+    """It shows every attempt, since a retry keeps a worker busy too."""
     spans = [
         (row, row.started_at, row.finished_at)
         for _, row in run.attempts()

@@ -25,7 +25,7 @@ _TITLES = {
 
 
 def curves(rows: Sequence[Row], words: Mapping[str, list[str]]) -> list[Record]:
-    """One for each model, axis and figure, with a line for each of the model's other settings."""
+    """There is a chart for each model, axis and figure, with a line for each other setting."""
     found: dict[tuple[str, str], dict[str, dict[Any, Row]]] = defaultdict(lambda: defaultdict(dict))
     timed = [row for row in rows if row.status == "ok" and row.latency_ms]
     for row in timed:

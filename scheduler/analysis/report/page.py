@@ -14,7 +14,7 @@ _SCRIPTS = ("tables.js", "filter.js", "charts.js", "causes.js", "page.js")
 
 
 def charting_library() -> str:
-    """plotly.js, as the Python package ships it. The package itself is not imported."""
+    """Reads plotly.js from the Python package's files, without importing the package."""
     spec = find_spec("plotly")
     if spec is None or spec.origin is None:
         raise UserError("report needs the `charts` extra: pip install plotly")

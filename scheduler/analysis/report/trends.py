@@ -70,7 +70,7 @@ def _related(earlier: Sequence[RunFolder], models: set[str]) -> list[RunFolder]:
 
 
 def _rows_on(series: Series, rows: list[Row], history: History) -> list[Row]:
-    """The row that ends the line, or else those that would have, had they passed."""
+    """Returns the row that ends the line, or else those that would have, had they passed."""
     end = series.points[-1]
     alike = [r for r in rows if r.input_set == series.key.input_set and r.kind != "accuracy"]
     if end.run == len(history.runs) - 1:

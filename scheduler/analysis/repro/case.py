@@ -38,7 +38,7 @@ class RedoneCase:
 
 
 def case_to_redo(run: RunFolder, row: Row, zoo: Path | None, warn: Warn) -> RedoneCase:
-    """Of a comparison, it is the candidate. Raises UserError if the case never ran here."""
+    """For a comparison, this is the candidate. Raises UserError if the case never ran."""
     if isinstance(run, ImportedRun):
         raise _refusal(
             row,

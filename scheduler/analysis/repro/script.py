@@ -66,7 +66,7 @@ def write_script(case: RedoneCase, output: Path) -> Path:
 
 
 def _files_for(case: RedoneCase) -> Iterator[tuple[Path, Path]]:
-    """Each file, and its path in the copy. A built-in model is copied too."""
+    """Yields each file with its path in the copy. A built-in model is copied too."""
     for file in files_in(_CHILD):
         yield file, Path("scheduler/child", file.relative_to(_CHILD))
     for name in _SCHEMAS_OF_THE_CHILD:
@@ -102,7 +102,7 @@ def _script(case: RedoneCase, harness: str) -> str:
 
 
 def _not_usual(values: Any, leaving_out: tuple[str, ...]) -> dict[str, Any]:
-    """The fields that differ from their defaults, and those that a reader always looks for."""
+    """Keeps the fields that differ from their defaults, and those that readers look for."""
     shown = ("mode", "kind", "device", "backend", "precision", "batch_size", "threads")
     usual: dict[str, Any] = {
         one.name: {} if one.default is MISSING else one.default for one in fields(values)
@@ -115,7 +115,7 @@ def _not_usual(values: Any, leaving_out: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _procedure(case: RedoneCase) -> dict[str, Any]:
-    """The fields of the child's `Procedure`."""
+    """Returns the fields of the child's `Procedure`."""
     row, numbers = case.row, case.row.failure_numbers or {}
     round_ms = (row.latency_ms or 0) + (row.eager_latency_ms or 0)
     steps = max(_FEWEST_STEPS, min(_MOST_STEPS, int(_TIMING_MS / (round_ms or 1))))

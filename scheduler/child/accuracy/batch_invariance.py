@@ -18,7 +18,7 @@ Outputs = dict[str, torch.Tensor]
 
 
 def check_batch_invariance(loaded: LoadedModel) -> AccuracyResult:
-    """Of the forward pass in eval(): gradients, dropout and batch statistics all mix samples."""
+    """It checks the forward pass in eval(), since gradients and batch statistics mix samples."""
     spec, whole = loaded.spec, loaded.spec.batch_size
     if loaded.program:
         raise Skip("batch invariance is checked for one call of the module, which this is not")
@@ -63,7 +63,7 @@ def _keep_sums_whole() -> None:
 
 
 def _outputs(state: ModelState, size: int) -> Outputs:
-    """Those that have the batch first, from a program that is compiled for this size."""
+    """Compiles for this batch size, and returns the outputs whose first dimension is the batch."""
     loaded = state.loaded
 
     def cut(tensor: torch.Tensor) -> torch.Tensor:

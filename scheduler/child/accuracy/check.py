@@ -85,11 +85,11 @@ class AccuracyCheck:
         return nullcontext()
 
     def _anywhere(self, here: bool) -> bool:
-        """Whether that is true on any rank."""
+        """Says whether `here` is true on any rank."""
         return here
 
     def _expected(self) -> tuple[list[Values], list[Values] | None]:
-        """For each call: eager's values, and the reference's if there is one."""
+        """Returns eager's values for each call, and the reference's if there is one."""
         return [result.values for result in self._eager], self._references()
 
     def _name_reference(self, in_float64: bool) -> None:
@@ -338,7 +338,7 @@ class AccuracyCheck:
 
 
 def _not_finite(result: StepResult) -> int:
-    """How many tensors are not finite throughout."""
+    """Returns how many tensors are not finite throughout."""
     return sum(not tensor.isfinite().all() for tensor in result.made.values())
 
 

@@ -41,7 +41,6 @@ class NotClose(Exception):
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "NotClose":
-        """It takes the fields of a `failure`."""
         return cls(fields["message"], fields["subject"], fields["given_code"], **fields["numbers"])
 
     def followed_by(
@@ -138,7 +137,7 @@ def check_related(reference: Values, eager: Values) -> None:
 
 
 def with_errors_of(eager: list[Values], narrow: list[Values], wide: list[Values]) -> list[Values]:
-    """For each call, references that are as far from `eager` as `wide` is from `narrow`."""
+    """Returns, for each call, references as far from `eager` as `wide` is from `narrow`."""
     # Most calls repeat the one before, with the very same objects.
     made: dict[tuple[int, ...], torch.Tensor] = {}
     references: list[Values] = []
@@ -228,7 +227,7 @@ def _distances(
 
 
 def _limits_below_huge_values(sizes: torch.Tensor) -> Iterator[float]:
-    """Powers of 4 that part ordinary values from far larger ones, such as a mask's.
+    """Returns powers of 4 that part ordinary values from far larger ones, such as a mask's.
 
     The lower tail of large values is not parted from them, since it has their rounding errors.
     """

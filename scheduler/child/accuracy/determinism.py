@@ -32,7 +32,7 @@ def strict(on: bool = True) -> Iterator[None]:
 
 
 class Exempting(EagerMode):
-    """An operator that refuses under it is exempt from then on, in compiled code too."""
+    """Under it, an operator with no deterministic form is exempted, in compiled code too."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -49,7 +49,7 @@ def first_wrong_module(
 
 
 def _blame(value_name: str, mismatch: str, modules: dict[str, torch.nn.Module]) -> tuple[str, str]:
-    """A module's path, and the mismatch in the model's own names."""
+    """Returns the path of the module to blame, and the mismatch in the model's own names."""
     if found := _WATCHED.search(value_name):
         path, is_gradient = [*modules][int(found[1])], found[0].startswith("gradient")
         value = f"{'the gradient of ' * is_gradient}the {found[2]}put of {path}"
@@ -79,7 +79,7 @@ class _Watched(torch.nn.Module):
                 module.register_forward_hook(partial(self._after, number))
 
     def make_zeros(self, loaded: LoadedModel) -> None:
-        """One eager pass shows their shapes. Whatever else it changes is put back."""
+        """One eager pass shows the shapes that are needed. Whatever else it changes is put back."""
         state = ModelState(loaded)
         with loaded.autocast():
             self.model(*loaded.args, **loaded.kwargs)
@@ -116,7 +116,7 @@ class _Watched(torch.nn.Module):
 
 
 def _each_tensor(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
-    """Simple enough for dynamo to trace. Containers of other classes are seen, but not changed."""
+    """It is simple enough for dynamo to trace, so it leaves unusual containers unchanged."""
     if isinstance(value, torch.Tensor):
         return change(value) if value.layout == torch.strided and not value.is_nested else value
     if isinstance(value, Mapping):

@@ -15,9 +15,10 @@ _ROUNDING = 0.01
 
 
 class Draws(EagerMode):
-    """Records them. With `in_any_dtype`, it also makes them the same whatever the dtype.
+    """Records the random numbers that a model draws.
 
-    Dropout then drops nothing, and all else is drawn in float32 from the default generator.
+    With `in_any_dtype`, it also makes them the same whatever the dtype. Dropout then drops nothing,
+    and all else is drawn in float32 from the default generator.
     """
 
     def __init__(self, in_any_dtype: bool = False) -> None:

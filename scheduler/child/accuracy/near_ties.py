@@ -88,7 +88,7 @@ def _is_float(value: Any) -> bool:
 
 
 class Tipped:
-    """What the trials so far made of each value of one call."""
+    """It remembers what the trials so far made of each value of one call."""
 
     def __init__(self, actual: Values, eager: Values) -> None:
         self._actual, self._eager = actual, eager
@@ -118,7 +118,7 @@ class Tipped:
         self._ranges[name] = low.fmin(value), high.fmax(value)
 
     def excused(self) -> tuple[Values, list[str]]:
-        """The backend's values, less what ties explain, and those that ties leave unchecked."""
+        """Returns the values without what ties explain, and the names that go unchecked."""
         values: dict[str, Any] = dict(self._actual)
         unchecked = set(self._other_form)
         for name in self._other_form:

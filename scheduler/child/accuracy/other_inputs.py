@@ -11,7 +11,7 @@ _SHRINK = 0.75
 
 
 def ways_to_vary(batch_size: int) -> list[Vary]:
-    """The boldest first. A model may refuse it."""
+    """The boldest change comes first, and the others are for a model that refuses it."""
     return [partial(_moved_round, batch_size), _shrunk]
 
 

@@ -38,7 +38,7 @@ class StepResult:
     unopened: list[str] = field(default_factory=list)
 
     def share_with(self, earlier: "StepResult") -> None:
-        """Most calls repeat the one before, and gradients are as large as the model."""
+        """Equal tensors are kept once, since most calls repeat and gradients are large."""
         for name, new in self.made.items():
             old = earlier.made.get(name)
             if old is not None and new.dtype == old.dtype and identical(new, old):
@@ -157,7 +157,7 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _holds_nothing(value: Any) -> bool:
-    """Whether the value holds no result of its own that would go unchecked."""
+    """Says whether the value holds no result of its own that would go unchecked."""
     if isinstance(value, FunctionType):
         return not (value.__closure__ or value.__defaults__)
     if isinstance(value, MethodType):
@@ -166,7 +166,7 @@ def _holds_nothing(value: Any) -> bool:
 
 
 def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
-    """Off the device, which has more runs to hold."""
+    """The copy is on the CPU, since the device must hold the later runs."""
     tensor = tensor.detach()
     if hasattr(tensor, "full_tensor"):
         # It is split across ranks, which all gather it here.

@@ -123,7 +123,7 @@ def _below(module: str, part: Part) -> Part:
 
 @cache
 def _does_work(name: str) -> bool:
-    """A view does none. Nor does such as `aten::linear`: inductor knows it by what it calls."""
+    """A view does no work. Nor does a wrapper such as `aten::linear`, which only calls others."""
     space, _, short = name.partition("::")
     if not (space.isidentifier() and short.isidentifier()) or short.startswith("empty"):
         return False

@@ -23,7 +23,7 @@ mark: Any = torch._C._profiler._RecordFunctionFast
 
 @contextmanager
 def on_modules(modules: Iterable[torch.nn.Module], paths: Mapping[int, str]) -> Iterator[None]:
-    """Not with hooks, which turn off the fused paths of torch's own transformer layers."""
+    """It uses no hooks, since those turn off the fused paths of torch's own transformer layers."""
     with ExitStack() as undo:
         for module in modules:
             if not isinstance(module, torch.jit.ScriptModule):

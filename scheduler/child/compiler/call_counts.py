@@ -67,7 +67,7 @@ def count_calls(first_call: Callable[[], object]) -> CallCounts:
 
 
 def _name_of(code: CodeType) -> str:
-    """Without its line, which any edit moves."""
+    """The name has no line number, since any edit would move that."""
     file = code.co_filename
     _, packaged, inside = file.rpartition("-packages/")
     _, in_torch, below = file.rpartition("/torch/")

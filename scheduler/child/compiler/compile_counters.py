@@ -29,22 +29,22 @@ def _count(group: str, name: str) -> int:
 
 
 def compilations() -> int:
-    """Rises whenever dynamo compiles anything.
+    """This count rises whenever dynamo compiles anything.
 
-    Not its count of frames, which also rises at each call of one that it was told to pass over.
+    Its count of frames would not do, since that also rises at each call of a skipped frame.
     """
     converting = sys.modules.get("torch._dynamo.convert_frame")
     return sum(converting.FRAME_COMPILE_COUNTER.values()) if converting else 0
 
 
 def lowered_graphs() -> int:
-    """Those that went past dynamo, as no eager operator's do."""
+    """Counts the graphs that went on past dynamo, which never happens for an eager operator."""
     return _count("aot_autograd", "total")
 
 
 @contextmanager
 def counting_breaks() -> Iterator[None]:
-    """As `torch._dynamo.explain` does: the graphs of the first call, less one for each region."""
+    """Counts breaks as `torch._dynamo.explain` does: the graphs, less one for each region."""
     before = _count("stats", "unique_graphs")
     yield
     if made := _count("stats", "unique_graphs") - before:
@@ -124,7 +124,7 @@ def _guard(failure: str) -> str:
 
 
 def _break_reasons() -> list[str]:
-    """One for each place. A break inside a call is reported again by each caller."""
+    """Each place is named once, though every caller reports a break inside a call again."""
     by_place: dict[str, str] = {}
     for found in sys.modules["torch._dynamo.output_graph"].graph_break_reasons:
         frames = [one for one in found.user_stack if "/torch/" not in one.filename]
@@ -136,7 +136,7 @@ def _break_reasons() -> list[str]:
 
 
 def _short(file: str) -> str:
-    """The same on every node: from the model's folder, which is the current one, or its package."""
+    """Shortens a path to start at the model's folder or its package, the same on every node."""
     if "-packages/" in file:
         return file.rpartition("-packages/")[2]
     return os.path.relpath(file) if os.path.isabs(file) else file  # noqa: PTH117
@@ -148,7 +148,7 @@ def cache_hits() -> int:
 
 
 def phases_s() -> dict[str, float]:
-    """Torch's timers nest. These do not: each is its own time, less that of the phase inside."""
+    """Torch's timers nest, so each phase here is its own time without the phases inside it."""
     utils = _utils()
     spent = {name: ns / 1e9 for name, ns in utils.cumulative_time_spent_ns.items()}
     frame, backend = spent.get("entire_frame_compile", 0), spent.get("backend_compile", 0)

@@ -11,7 +11,7 @@ from ..protocol import Spec
 
 
 def as_one_step(step: Callable[..., Any], spec: Spec) -> Callable[..., Any]:
-    """Outputs stay valid throughout it, however often it calls compiled code."""
+    """Cudagraph outputs stay valid throughout the step, however often it calls compiled code."""
     if not spec.uses_cudagraphs:
         return step
 

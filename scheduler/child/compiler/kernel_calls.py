@@ -15,7 +15,7 @@ _COUNTED_NAMES = re.compile(r"\b(cpp|triton)_\w+|\b(buf|arg|primals_|tangents_)[
 
 
 def wrapper_functions(tree: ast.Module) -> list[ast.FunctionDef]:
-    """Those that call kernels: the graph's own, its partitions' and its branches'."""
+    """Finds the functions that call kernels: the graph's own, its partitions' and its branches'."""
     classes = [node.body for node in tree.body if isinstance(node, ast.ClassDef)]
     found = (node for body in (tree.body, *classes) for node in body)
     others = ("get_args", "benchmark_compiled_module")
@@ -129,7 +129,7 @@ def _sources(scheduled: Any) -> Iterator[Source]:
 
 
 def _module_of(node: Any) -> str:
-    """From such as `getattr(L['self'].blocks, '3').mlp`, which starts at the frame's module."""
+    """Reads a module's path from an expression such as `getattr(L['self'].blocks, '3').mlp`."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     words = re.findall(r"\w+", [*stack.values()][-1][0]) if stack else []
     return ".".join([word for word in words if word not in ("getattr", "_modules")][2:])

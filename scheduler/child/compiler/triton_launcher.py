@@ -11,7 +11,7 @@ _SHARED = Path(tempfile.gettempdir(), "triton-launcher")
 
 
 def prepare() -> None:
-    """Not in the warm parent: finding the active driver initialises the card."""
+    """The warm parent must not call this, since finding the active driver initialises the card."""
     try:
         driver = importlib.import_module("triton.runtime.driver").driver
     except ImportError:

@@ -98,7 +98,7 @@ def _throttled_s() -> float:
 
 @cache
 def _quota_files() -> list[Path]:
-    """Those of its cgroup and of each above it, since any of them may hold the quota."""
+    """The quota may be on this process's cgroup or on any above it."""
     files: list[Path] = []
     for line in _words(PROC / "self/cgroup"):
         controllers, _, name = line.partition(":")[2].partition(":")

@@ -33,7 +33,7 @@ def _attention(given: dict[str, Any], _: Any = None) -> int:
 
 
 def _layer(given: dict[str, Any], _: Any) -> int:
-    """A fused layer, in which each token meets each weight once, and perhaps each other token."""
+    """In a fused layer each token meets each weight once, and perhaps each other token."""
     tokens = next(iter(given.values()))
     weights = [one for name, one in given.items() if "weight" in name]
     if isinstance(weights[0], list):
@@ -69,7 +69,7 @@ class FlopCounter(EagerMode):
 
     @property
     def flops(self) -> int | None:
-        """None if there was no such operator, or one that we cannot count."""
+        """It is None if no operator was counted, or if one ran that we cannot count."""
         return 2 * self._multiplications if self._whole and self._multiplications else None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

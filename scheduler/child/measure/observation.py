@@ -27,7 +27,7 @@ class EagerMode(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Torch would import dynamo for that, which takes seconds."""
+        """Otherwise torch would import dynamo to ask, which takes seconds."""
         return False
 
     @classmethod
@@ -72,11 +72,11 @@ class Observer(EagerMode):
         return max(self._threads, key=self._threads.__getitem__, default=torch.get_num_threads())
 
     def held_storages(self) -> list[torch.UntypedStorage]:
-        """What it read but did not make, wherever the model keeps that."""
+        """Returns the storages that the step read but did not make."""
         return [storage for reference in self._read if (storage := reference()) is not None]
 
     def arithmetic(self, spec: Spec) -> Arithmetic | None:
-        """The quickest that its products had. By default only a card's convolutions have TF32."""
+        """Returns the quickest that its products used. A card's convolutions have TF32."""
         for name in ("bfloat16", "float16"):
             if getattr(torch, name) in self._heavy_dtypes:
                 return name

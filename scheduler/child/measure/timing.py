@@ -49,7 +49,7 @@ def calls_per_loop(call: Step, device: Device) -> int:
 
 
 def time_loops(call: Step, calls: int, loops: int, device: Device) -> Block:
-    """For calls too short to time singly: each sample is the mean over one loop."""
+    """This is for calls too short to time singly: each sample is the mean over one loop."""
 
     def loop() -> None:
         for _ in repeat(None, calls):

@@ -39,7 +39,7 @@ def seed_everything() -> None:
 
 
 def default_loss(output: Any) -> torch.Tensor:
-    """The model's own loss, else the mean square: being bounded below, it cannot run away."""
+    """Takes the model's own loss, else the mean square, which is bounded and cannot run away."""
     own = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
     if isinstance(own, torch.Tensor):
         return own.mean()
@@ -85,7 +85,7 @@ def built_module(code: ModelCode, spec: Spec) -> torch.nn.Module:
 
 @dataclass(frozen=True)
 class _LossOfMore:
-    """A model's `loss` that names `inputs` or `targets`."""
+    """It wraps a model's `loss` that names `inputs` or `targets`."""
 
     function: Callable[..., torch.Tensor]
     inputs: Any = None
@@ -159,11 +159,11 @@ class LoadedModel:
 
     @cached_property
     def eager(self) -> Callable[..., Any]:
-        """What a step calls with the inputs."""
+        """A step calls this with the inputs."""
         return self.program(self, unchanged) if self.program else self.module
 
     def as_given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The inputs, in the form in which `example_inputs` returned them."""
+        """Returns the inputs, in the form in which `example_inputs` returned them."""
         return args[0] if self.is_lone_input else kwargs or args
 
     def placed(self) -> "LoadedModel":
@@ -190,7 +190,7 @@ class LoadedModel:
 
     @property
     def leaves(self) -> list[torch.Tensor]:
-        """Whatever a backward pass gives a gradient."""
+        """A backward pass gives each of these a gradient."""
         held = (*self.inputs, *tensors_held_by(self.module))
         return [*{id(one): one for one in held if one.requires_grad and one.is_leaf}.values()]
 
@@ -205,7 +205,7 @@ class LoadedModel:
             return self.eager(*self.args, **self.kwargs)
 
     def amp_is_idle(self) -> bool:
-        """Whether amp was asked for, yet an eager forward pass computes nothing in its dtype."""
+        """Says whether amp was asked for, yet an eager pass computes nothing in its dtype."""
         if self.spec.amp_dtype is None:
             return False
         with Observer() as seen:
@@ -251,7 +251,7 @@ class LoadedModel:
 
 
 def _shapes_at(size: int, code: ModelCode, spec: Spec) -> list[list[int]] | None:
-    """None if the model has its inputs at one size only."""
+    """Returns None if the model has its inputs at one size only."""
     if spec.input_file:
         return None
     try:

@@ -31,7 +31,7 @@ def load(code: Code) -> object:
 
 
 def root_of(code: Code) -> Path:
-    """The folder that holds all of the model's own code, and of its neighbours'."""
+    """Returns the folder that holds all of the model's own code, and of its neighbours'."""
     folder = Path(code.folder).resolve()
     if code.loader == "torchbench":
         return folder.parents[2]
@@ -40,14 +40,14 @@ def root_of(code: Code) -> Path:
 
 
 def _packages_around(folder: Path) -> list[Path]:
-    """The outermost first."""
+    """The outermost package comes first."""
 
     upwards = [folder, *folder.parents]
     return [*takewhile(lambda one: (one / "__init__.py").is_file(), upwards)][::-1]
 
 
 def _import_class_file(code: Code) -> ModuleType:
-    """Under its real name if it is part of a package, so that it can import the other parts."""
+    """A file in a package is imported under its real name, so that it can import its neighbours."""
     file = (Path(code.folder) / code.builder).resolve()
     packages = _packages_around(file.parent)
     # A dot would be taken for a package's.
@@ -64,7 +64,7 @@ def _import_class_file(code: Code) -> ModuleType:
 
 
 def _import_file(folder: Path, builder: str) -> ModuleType:
-    """As if it were run as a script, but under a private name."""
+    """The file sees the same paths as a script would, but gets a private name."""
     file = folder / builder
     if not file.is_file():
         raise CaseFailure(f"{folder.name} has no {builder}")
@@ -81,7 +81,7 @@ def _import_file(folder: Path, builder: str) -> ModuleType:
 
 
 class ModuleClass:
-    """Upstream's `path:FILE,class:NAME`: a module that makes its own inputs, at their own size."""
+    """It loads upstream's `path:FILE,class:NAME`, a module that makes its own inputs."""
 
     def __init__(self, file: ModuleType, name: str) -> None:
         self._class: Any = getattr(file, name, None)
@@ -102,7 +102,7 @@ class ModuleClass:
 
 
 class ShellCommand:
-    """A job of one epoch."""
+    """A shell command is a job of one epoch."""
 
     def __init__(self, command: str) -> None:
         self._command = command

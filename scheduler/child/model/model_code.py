@@ -47,7 +47,7 @@ class ModelCode:
         return {name: getattr(self._hooks, name) for name in names}
 
     def warnings(self) -> list[str]:
-        """Of functions that look like hooks, and that neither we nor its own file call."""
+        """Warns of functions that look like hooks, and that neither we nor their own file call."""
         if not isinstance(self._hooks, ModuleType):
             return []
         tree = ast.parse(Path(self._code.folder, self._code.builder).read_bytes())
@@ -67,7 +67,7 @@ class ModelCode:
         return argument in _parameters(getattr(self._hooks, hook, None))
 
     def check_params(self, spec: Spec) -> None:
-        """Else each value would get a row, and all would be of one model."""
+        """If no hook took `params`, a sweep would give several rows of the very same model."""
         hooks = ("build", "build_job", "example_inputs", "example_targets", "loss", "optimizer")
         named = (self.takes(hook, "params") for hook in (*hooks, "generator", self.step or ""))
         if spec.changes_params and not any(named):
@@ -76,7 +76,7 @@ class ModelCode:
             )
 
     def hook(self, name: str, spec: Spec) -> Callable[..., Any] | None:
-        """The function of that name, already given whichever extras its signature names."""
+        """Returns the function of that name, already given whichever extras its signature names."""
         function = getattr(self._hooks, name, None)
         if not callable(function):
             return None

@@ -57,7 +57,7 @@ class ModelState:
         }
 
     def named(self) -> Iterator[tuple[str, Any]]:
-        """All that is held now, with names such as `buffer norm.running_mean` and `input[0]`."""
+        """Yields all that is held now, with names such as `buffer norm.running_mean`."""
         module = self.loaded.module
         kinds = {id(tensor): "buffer" for tensor in module.buffers()}
         kinds |= {id(tensor): "parameter" for tensor in module.parameters()}
@@ -66,7 +66,7 @@ class ModelState:
         yield from self._in_inputs()
 
     def untouched(self, tensor: torch.Tensor) -> torch.Tensor | str | None:
-        """If it holds what it was given, that very copy, so that no run needs one of its own."""
+        """If the tensor is unchanged, this returns its saved copy, so that no run needs another."""
         if not _is_plain(tensor):
             saved = self._module.tensors.get(id(tensor)) or self._inputs.tensors.get(id(tensor))
             return "as it was" if saved and not saved.is_changed() else None
@@ -134,7 +134,7 @@ class ModelState:
 
 
 def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """In shape and values, NaN included."""
+    """Compares shapes and values, and takes NaN as equal to NaN."""
     one, other = one.detach(), other.to(one.device, one.dtype)
     return torch.equal(one, other) or (
         one.shape == other.shape and bool(((one == other) | (one != one) & (other != other)).all())
@@ -195,7 +195,7 @@ class _Saved:
 
 
 def _module_parts(value: Any) -> list[tuple[str, Any]]:
-    """A module's parts under the names that its `state_dict` would give them."""
+    """Returns a module's parts under the names that its `state_dict` would give them."""
     if not isinstance(value, torch.nn.Module):
         return parts(value)
     own = [*value._parameters.items(), *value._buffers.items(), *value._modules.items()]

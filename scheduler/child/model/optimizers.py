@@ -53,7 +53,7 @@ class Optimizers:
 
     @property
     def updates(self) -> int | None:
-        """How often all have stepped. Counted only where a scaler may leave them out."""
+        """Counts the steps that all optimizers took. It is None where no scaler can skip one."""
         return min(self._updates) if self.scaler.is_enabled() else None
 
     def step(self) -> None:
@@ -70,7 +70,7 @@ def _optimizer_for(
     parameters: list[torch.nn.Parameter],
     own: Callable[..., torch.optim.Optimizer] | None,
 ) -> torch.optim.Optimizer | None:
-    """The one asked for, else that of upstream's method, else the model's own, else SGD."""
+    """Takes the one asked for, else that of upstream's method, else the model's own, else SGD."""
     name: str | None = spec.optimizer
     if name is None and spec.upstream:
         name = spec.upstreams_optimizer if spec.device == "cuda" else "none"

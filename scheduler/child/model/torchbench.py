@@ -21,7 +21,7 @@ BATCH_SIZE_RULES = (*_DEFAULT_SIZES, "ALLOW_CUSTOMIZE_BSIZE")
 
 
 class _ReachedTheBase(BaseException):
-    """No `except Exception` in a constructor stops it."""
+    """It is no Exception, so an `except Exception` in a constructor does not stop it."""
 
 
 class TorchBenchModel:
@@ -45,7 +45,7 @@ class TorchBenchModel:
             setattr(self, rule, getattr(self._class, rule, None))
 
     def batch_size_rules(self, mode: str, device: str) -> dict[str, Any]:
-        """As its base class finds them, since a constructor may first change them for a device."""
+        """They are read as the base class finds them, since a constructor may change them first."""
         model = object.__new__(self._class)
         classes = [one for one in self._class.__mro__[:-1] if "__init__" in vars(one)]
         base = next((one for one in classes if one.__name__ == "BenchmarkModel"), None)
@@ -83,7 +83,7 @@ class TorchBenchModel:
         return self._inputs
 
     def invoke(self) -> None:
-        """The model's own idea of a step, which is what TorchBench's pytest suite times."""
+        """This is the model's own step, which TorchBench's pytest suite times."""
         try:
             self._model.invoke()
         except NotImplementedError as error:

@@ -161,7 +161,7 @@ class _AgainstEagerRanks(_RankCheck):
         super().__init__(world, state, tolerance, "eager on the same ranks")
 
     def _ways_to_vary(self) -> list[Vary]:
-        """Only the mildest, since a rank that refused its inputs would leave the others waiting."""
+        """Only the mildest is tried, since a rank that refused would leave others waiting."""
         return super()._ways_to_vary()[-1:]
 
     def _references_on_equal_draws(self) -> list[Values]:
@@ -196,7 +196,7 @@ class _AgainstEagerRanks(_RankCheck):
 
 
 def _with_equal_weights(whole: LoadedModel, batches: Batches) -> LoadedModel:
-    """A second copy on the same inputs. Both get the first rank's weights, as under DDP."""
+    """Builds a second copy on the same inputs. Both get the first rank's weights, as under DDP."""
     copy = replace(
         batches.loaded_for(0), args=whole.args, kwargs=whole.kwargs, targets=whole.targets
     )

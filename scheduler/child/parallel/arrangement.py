@@ -33,7 +33,7 @@ _SHOWN = "the model's own output"
 
 
 def arrangement_of(module: nn.Module) -> str | None:
-    """That which its own code has given it, as far as that shows."""
+    """Says how the model's own code has spread it, as far as that shows."""
     for kind, classes in (
         ("ddp", DistributedDataParallel),
         ("fsdp", (FSDPModule, FullyShardedDataParallel)),
@@ -143,7 +143,7 @@ def _uses(module: nn.Module) -> Counter[int]:
 
 
 def _blocks(module: nn.Module, all_uses: Counter[int]) -> Iterator[nn.Module]:
-    """The outermost members of lists that have parts, and share no parameter with the rest."""
+    """Finds the outermost members of lists that have parts, and share no parameter."""
     for child in module.children():
         uses = _uses(child)
         is_called = not isinstance(child, nn.ModuleList | nn.ModuleDict)

@@ -45,7 +45,7 @@ class Batches:
 
     @property
     def are_different(self) -> bool:
-        """Else all the ranks work on one batch together, or the model's code decides."""
+        """If not, all the ranks work on one batch together, or the model's code decides."""
         return (arrangement_of(self._module()) or self._spec.parallel) in ("ddp", "fsdp")
 
     def loaded_for(self, rank: int) -> LoadedModel:
@@ -66,7 +66,7 @@ class Batches:
         return programs.build(code, self._spec)
 
     def made_different(self, rank: int, size: int) -> LoadedModel:
-        """For a check. Inputs that no seed changes, such as a file's, are changed here."""
+        """A check needs ranks to differ, so inputs that no seed changes are changed here."""
         loaded = self.loaded_for(rank)
         if not (rank and self.are_different) or id_of(loaded) != id_of(self.loaded_for(0)):
             return loaded

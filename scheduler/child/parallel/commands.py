@@ -82,7 +82,7 @@ class RankCommands(CaseCommands, protocol.RankProtocol):
         return loaded
 
     def _tell_position(self, pipe: Path) -> None:
-        """Opening it waits for the worker to ask."""
+        """Opening the pipe blocks until the worker asks."""
         while pipe.exists():
             with suppress(BrokenPipeError), pipe.open("w") as file:
                 file.write(json.dumps(vars(self.world.position())) + "\n")

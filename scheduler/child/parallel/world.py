@@ -34,7 +34,7 @@ def bound_socket(address: str, port: int) -> socket.socket:
 
 
 class World:
-    """`listener` is rank 0's, across machines."""
+    """Only rank 0 has a `listener`, and only when the ranks are on several machines."""
 
     def __init__(self, rendezvous: Rendezvous, listener: socket.socket | None) -> None:
         self.rank, self.size = rendezvous.rank, rendezvous.world_size
@@ -61,7 +61,7 @@ class World:
             dist.barrier(self._group)
 
     def gathered(self, value: T) -> list[T]:
-        """Each rank's. It travels as JSON, since to unpickle what a peer sent could run code."""
+        """Every rank's value travels as JSON, since unpickling a peer's could run code."""
         content = torch.tensor([*json.dumps(value).encode()], dtype=torch.uint8, device="cpu")
         sizes = self._all_gather(torch.tensor([len(content)], device="cpu"))
         padded = torch.nn.functional.pad(content, (0, max(map(int, sizes)) - len(content)))
@@ -71,7 +71,7 @@ class World:
         return [json.loads(bytes(text.tolist())) for text in texts]
 
     def of_first_rank(self, tensors: dict[str, Any]) -> dict[str, Any]:
-        """They are on the CPU."""
+        """Returns rank 0's tensors, on the CPU."""
         found = self._zeros_like(tensors, ranks=1)
         for name, tensor in found.items():
             if self.rank == 0:
@@ -82,7 +82,7 @@ class World:
         return found
 
     def mean_of(self, tensors: dict[str, Any]) -> dict[str, Any]:
-        """They are on the CPU. One that a rank lacks counts as zeros there."""
+        """Averages over the ranks, on the CPU. A tensor that a rank lacks counts as zeros there."""
         means = self._zeros_like(tensors, self.size)
         for name, mean in means.items():
             total = (
@@ -121,12 +121,12 @@ class World:
 
     @property
     def collectives_begun(self) -> int:
-        """By the model."""
+        """Only the model's own collectives count."""
         group: Any = dist.group.WORLD
         return int(group._get_sequence_number_for_group())
 
     def position(self) -> RankPosition:
-        """Ask from another thread."""
+        """Call it from another thread than the one that runs the model."""
         stack = traceback.extract_stack(sys._current_frames()[main_thread().ident or 0])
         own = [frame for frame in stack if not frame.filename.startswith(_PLUMBING)]
         return RankPosition(

@@ -18,7 +18,7 @@ def is_lazy(value: Any) -> bool:
 
 
 def finish_lazy_parts(output: Any, depth: int = 0) -> list[Any]:
-    """Runs each to its end, and returns what each gave."""
+    """Runs each generator or future in the output to its end, and returns what each gave."""
     results = []
     for _, part in walk(output, ""):
         if isinstance(part, Iterator):

@@ -10,7 +10,7 @@ from .tensors import tensors_in, walk
 
 
 def tensors_held_by(module: torch.nn.Module) -> list[torch.Tensor]:
-    """Parameters, buffers, plain attributes, and quantised weights, which are packed."""
+    """Returns parameters, buffers, plain attributes, and quantised weights, which are packed."""
     held = [*module.parameters(), *module.buffers()]
     for _, part in walk(module, ""):
         if isinstance(part, torch.Tensor):
@@ -24,7 +24,7 @@ def tensors_held_by(module: torch.nn.Module) -> list[torch.Tensor]:
 def bytes_of(
     tensors: Iterable[torch.Tensor], storages: Iterable[torch.UntypedStorage], device: str
 ) -> int:
-    """Those on the device. Tied weights and views share a storage, which counts once."""
+    """Only what is on the device counts. A storage that tensors share counts once."""
     sizes = {one.data_ptr(): one.nbytes() for one in storages if one.device.type == device}
     for tensor in (part for one in tensors if one.device.type == device for part in _parts(one)):
         if tensor.layout == torch.strided:
@@ -35,7 +35,7 @@ def bytes_of(
 
 
 def _parts(tensor: Any) -> list[torch.Tensor]:
-    """Those that hold its data, if it is sparse or a wrapper."""
+    """Returns the plain tensors that hold the data of a sparse or wrapping one."""
     if hasattr(tensor, "__tensor_flatten__"):
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return [part for one in tensors_in(list(inner)) for part in _parts(one)]

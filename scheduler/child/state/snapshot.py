@@ -18,7 +18,7 @@ _RANDOM_SOURCES = {
 
 
 class Rewindable(Iterator[Any]):
-    """An iterator whose place is an attribute, and so can be put back like any other."""
+    """It keeps an iterator's place in an attribute, so that a snapshot can put it back."""
 
     def __init__(self, source: Iterator[Any]) -> None:
         self._item_at, self._place = cache(lambda _: next(source)), 0
@@ -42,7 +42,7 @@ class Snapshot:
         self._restorers = [restorer for part in parts if (restorer := _restorer(part))]
 
     def restore(self) -> bool:
-        """Whether anything had changed."""
+        """Returns whether anything had changed."""
         return sum(restore() for restore in self._restorers) > 0
 
 

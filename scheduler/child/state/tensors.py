@@ -20,7 +20,7 @@ _CONTAINERS = (*_SEQUENCES, dict, MappingProxyType)
 
 
 def attributes(value: Any) -> dict[str, Any]:
-    """Those in its `__dict__` and in its slots."""
+    """Returns the attributes in its `__dict__` and in its slots."""
     found = dict(getattr(value, "__dict__", {}))
     for name, slot in _slots(type(value)).items():  # type: ignore[arg-type]
         if hasattr(value, name):
@@ -29,12 +29,12 @@ def attributes(value: Any) -> dict[str, Any]:
 
 
 def can_open(value: Any) -> bool:
-    """Whether all that it holds is in its items and attributes."""
+    """Says whether all that it holds is in its items and attributes."""
     return _can_open(type(value))  # type: ignore[arg-type]
 
 
 def parts(value: Any) -> list[tuple[str, Any]]:
-    """What it holds directly, each with a suffix for its name, such as `[0]` or `.keys`."""
+    """Returns what it holds directly, each with a suffix for its name, such as `[0]` or `.keys`."""
     if isinstance(value, Mapping):
         items = [(f"[{key!r}]", item) for key, item in value.items()]
     elif isinstance(value, _SEQUENCES):
@@ -54,7 +54,7 @@ def walk(
     parts_of: Callable[[Any], list[tuple[str, Any]]] = parts,
     visits: int = 1,
 ) -> Iterator[tuple[str, Any]]:
-    """The value and all inside it, each with a name such as `output['logits'][0]`.
+    """Returns the value and all inside it, each with a name such as `output['logits'][0]`.
 
     Objects may all refer to each other, so each is opened at most `visits` times.
     """
@@ -82,7 +82,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def map_tensors(change: Change, value: Any) -> Any:
-    """A copy of every container and plain object in `value`, around the changed tensors.
+    """Returns a copy of every container and plain object in `value`, around the changed tensors.
 
     These are leaves, so that no step's backward pass reaches beyond its inputs.
     """
@@ -99,7 +99,7 @@ def map_tensors(change: Change, value: Any) -> Any:
 def change_together(
     change: Change, tensors: Iterable[torch.Tensor]
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Each tensor once, with what it became. Views that overlapped still do."""
+    """Returns each tensor once, with what it became. Views that overlapped still do."""
     olds = {id(tensor): tensor for tensor in tensors}
     news = {key: change(old.detach()) for key, old in olds.items()}
     by_storage = defaultdict(list)
@@ -164,12 +164,12 @@ def _rebuilt(value: Any, done: dict[int, Any]) -> Any:
 
 
 def built_in(container: Any) -> Any:
-    """The standard class that it comes from, whose methods work where a subclass is frozen."""
+    """Returns its standard base class, whose methods work where a subclass is frozen."""
     return next(kind for kind in _MUTABLE if isinstance(container, kind))
 
 
 def set_attribute(value: Any, name: str, item: Any) -> None:
-    """Past any `__setattr__`, which may refuse."""
+    """It goes around any `__setattr__`, which may refuse."""
     if slot := _slots(type(value)).get(name):  # type: ignore[arg-type]
         slot.__set__(value, item)
     else:
@@ -201,6 +201,6 @@ def _can_open(kind: type) -> bool:
 
 
 def raw_bytes(tensor: torch.Tensor) -> bytes:
-    """Without numpy, which an interpreter may lack."""
+    """It uses no numpy, which an interpreter may lack."""
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     return ctypes.string_at(dense.data_ptr(), dense.nbytes) if dense.nbytes else b""

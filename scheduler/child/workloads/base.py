@@ -19,7 +19,7 @@ class Workload(ABC):
 
     @abstractmethod
     def step(self, side: Side) -> Step:
-        """One unit of work. Asking for the backend's may compile it."""
+        """Returns one unit of work. Asking for the backend's may compile it."""
 
     @abstractmethod
     def time(self, side: Side, steps: int, device: Device) -> Block:
@@ -33,7 +33,7 @@ class Workload(ABC):
         """Call it after any use of the model."""
 
     def resident_bytes(self) -> int:
-        """The memory that it holds between steps."""
+        """Returns the memory that it holds between steps."""
         return 0
 
     def observe(self) -> Observed:
@@ -50,7 +50,7 @@ class Workload(ABC):
 
 
 def _matmul_precision(spec: Spec) -> str | None:
-    """That which a model's code has allowed in place of float32, by either of torch's switches."""
+    """Returns the precision that a model's code has allowed in place of float32, if any."""
     backends_: Any = torch.backends
     allowed = {backends_.cuda.matmul.fp32_precision, backends_.mkldnn.matmul.fp32_precision}
     return min(allowed - {"none", "ieee", spec.allows_tf32 and "tf32"}, default=None)

@@ -36,7 +36,7 @@ class Epochs(Workload):
         return self._epoch
 
     def time(self, side: Side, steps: int, device: Device) -> Block:
-        """With the collector on, as the job would run."""
+        """The garbage collector stays on, as it would in the real job."""
         samples_ms, loss = [], None
         for _ in range(steps):
             started = time.perf_counter()

@@ -54,7 +54,7 @@ class Backward(Operator):
             config.donated_buffer = False  # type: ignore[attr-defined]
 
     def _flops(self, counted: FlopCounter) -> int | None:
-        """What was observed is the forward pass."""
+        """Only the forward pass was observed, so a backward pass has no count."""
         step = self.step("eager")
         backward = FlopCounter()
         with backward:

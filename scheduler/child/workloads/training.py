@@ -23,7 +23,7 @@ from .programs.training_step import modules_outside_regions
 
 
 class Training(Inference):
-    """Forward, loss, backward and an optimizer step. By default only the module is compiled."""
+    """A step is forward, loss, backward and an update. By default only the module is compiled."""
 
     def __init__(self, loaded: LoadedModel) -> None:
         super().__init__(loaded)
@@ -52,7 +52,7 @@ class Training(Inference):
         return replace(block, skipped_optimizer_steps=skipped)
 
     def _step_under(self, observer: Observer) -> None:
-        """The setting speaks of the forward pass alone."""
+        """Only the forward pass is observed, since a setting's precision speaks of that."""
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             with observer:
@@ -104,7 +104,7 @@ class TrainingForward(Inference):
 
 
 class OwnTraining(Training):
-    """The function that the metadata names as `step`. Its gradients are its own to clear."""
+    """The step is the function that the metadata names. It clears its own gradients."""
 
     def observe(self) -> Observed:
         if self.spec.backend != "eager":
@@ -164,5 +164,5 @@ class UpstreamTraining(Training):
         return cudagraphs.as_one_step(whole, self.spec)
 
     def _diverged(self, how: str) -> None:
-        """Upstream's loss has no lower bound, and its series has these rows."""
+        """Upstream's loss has no lower bound and it keeps such rows, so this is only a doubt."""
         self._doubts.append(Doubt("diverged", f"training diverged: {how}"))

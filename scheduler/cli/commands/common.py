@@ -23,7 +23,7 @@ def format_option(*more: str) -> Callable[[Callable[..., Any]], Any]:
 
 
 class Command(click.Command):
-    """One that `ends_by_itself` gets an `Interruption` as its context's object, and heeds it."""
+    """If it `ends_by_itself`, it gets an `Interruption` as its context's object."""
 
     def __init__(self, *args: Any, ends_by_itself: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -66,7 +66,7 @@ class Command(click.Command):
         return [one for one in found if not (one.value.startswith("--") and "_" in one.value)]
 
     def values_in(self, args: list[str]) -> dict[str, Any]:
-        """Each flag's last word, unchecked, as far as the line can be read."""
+        """Returns each flag's last value, unchecked, as far as the line can be read."""
         context = click.Context(self, resilient_parsing=True)
         return self.make_parser(context).parse_args(list(args))[0]
 

@@ -14,7 +14,7 @@ from benchfleet.schemas.status import VERDICTS
 
 
 def _words(known: Sequence[str]) -> Callable[..., tuple[str, ...]]:
-    """A flag that may be repeated, or given a list with commas."""
+    """Makes a flag take several values, whether it is repeated or given a list with commas."""
 
     def parse(_: click.Context, __: click.Parameter, given: Sequence[str]) -> tuple[str, ...]:
         words = [word.strip().lower().replace("-", "_") for word in ",".join(given).split(",")]

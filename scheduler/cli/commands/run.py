@@ -138,7 +138,7 @@ def _report(record: "RunRecord", output_format: str, show: Show) -> ExitCode:
 
 
 def _leave_at_once() -> None:
-    """Past exit handlers, which would wait for whatever has not stopped."""
+    """It skips exit handlers, which would wait for whatever has not stopped."""
     import psutil
 
     from benchfleet.scheduler.worker.process.supervisor import kill_descendants

@@ -72,7 +72,7 @@ def search_batch_size_command(
 
 
 def _check_writable(plan: "Plan") -> None:
-    """Before the search, which may take hours."""
+    """It is checked before the search, which may take hours."""
     for model in plan.models.values():
         if model.shared_folder and model.metadata.workload == "step":
             raise UserError(f"--write: {model.name} has no folder of its own for a metadata.yaml")

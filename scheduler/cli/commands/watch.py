@@ -82,7 +82,7 @@ def logs_command(results: str, name: str, run_id: str | None) -> ExitCode:
 
 
 def _log_of(run: "RunFolder", case: "CaseState") -> tuple[str | None, str | None]:
-    """Its text, or None if that cannot be had; and what else the reader should know."""
+    """Returns the log's text if it can be had, and anything else that the reader should know."""
     from benchfleet.scheduler.store.run import ImportedRun
 
     if case.underway:

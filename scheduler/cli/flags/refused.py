@@ -87,7 +87,7 @@ REFUSED = {
 
 
 def why_not(error: click.ClickException) -> str | None:
-    """In place of the error's own message, if it is about one of upstream's flags."""
+    """Returns a better message if the error is about one of upstream's flags."""
     if isinstance(error, click.NoSuchOption):
         advice = REFUSED.get(error.option_name.replace("_", "-"))
         return advice and f"{error.option_name} is upstream's, and not ours: {advice}"

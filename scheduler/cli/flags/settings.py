@@ -24,7 +24,7 @@ def options_for(declared: Declaring) -> list[Any]:
 
 
 def given_for(declared: Declaring, flags: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """The values of each field that a flag was given for."""
+    """Returns the values of each field that a flag was given for."""
     given = {}
     for one in fields(declared):
         declaration = declaration_of(one)

@@ -20,7 +20,7 @@ SECONDS = NumberRange(min=0, max=1e9, min_open=True)
 
 
 class CommaList(click.ParamType):  # type: ignore[type-arg]
-    """`a,b`, as well as repeating the flag."""
+    """It takes `a,b` as well as a repeated flag."""
 
     name = "list"
 
@@ -46,7 +46,7 @@ class Assigning(click.ParamType):  # type: ignore[type-arg]
 
 
 class Fraction(click.types.FloatParamType):
-    """0.03, or 3%."""
+    """It takes 0.03 or 3%."""
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         if str(value).endswith("%"):

@@ -16,7 +16,7 @@ _NEEDS = {
 
 
 def only_models(environment: Mapping[str, str]) -> tuple[str, ...]:
-    """Its jobs narrow a suite by this variable."""
+    """Upstream's jobs narrow a suite by this variable."""
     return tuple(filter(None, map(str.strip, environment.get(ONLY_MODELS, "").split(","))))
 
 

@@ -75,7 +75,7 @@ def _rows(columns: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
 
 
 def _plain(value: Any) -> Any:
-    """In the types that JSON has."""
+    """Converts the value to the types that JSON has."""
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, Decimal):

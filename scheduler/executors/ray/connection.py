@@ -40,7 +40,7 @@ _LEAN = {
 
 
 def loopback_environment(home: Path) -> dict[str, str]:
-    """What keeps Ray off the network. `home` is a private folder, to be used as HOME."""
+    """These variables keep Ray off the network. `home` is a private folder, to be used as HOME."""
     # Unless this file exists, Ray asks the cloud metadata addresses where it is running.
     (home / BOOTSTRAP_FILE).write_text("{}\n")
     return _QUIET | {

@@ -14,7 +14,7 @@ BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 
 
 def launcher_config() -> dict[str, Any] | None:
-    """The cluster file, which `ray up` leaves in the home of the head node."""
+    """Returns the cluster file, which `ray up` leaves in the home of the head node."""
     path = Path.home() / BOOTSTRAP_FILE
     if not path.exists():
         return None
@@ -31,7 +31,7 @@ def choose_address(requested: str | None) -> str:
 
 
 def may_grow() -> bool:
-    """Whether a launcher or an autoscaler may still add nodes."""
+    """Says whether a launcher or an autoscaler may still add nodes."""
     config = launcher_config() or {}
     on_kuberay = "RAY_CLUSTER_NAME" in os.environ
     return on_kuberay or bool(config.get("max_workers"))

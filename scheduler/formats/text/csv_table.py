@@ -27,7 +27,7 @@ IsHeader = Callable[[Sequence[str]], bool]
 
 @dataclass(slots=True)
 class CsvRecord:
-    """One line. Columns are named in lower case with underscores; absent cells are empty."""
+    """Columns are named in lower case with underscores, and absent cells are empty."""
 
     file: TextFile
     where: str
@@ -40,11 +40,11 @@ class CsvRecord:
         return from_cell(self.cells.get(column, ""))
 
     def is_error(self, column: str) -> bool:
-        """Whether a figure was there, until a division or a formula went wrong."""
+        """Says whether a figure was there, until a division or a formula went wrong."""
         return numbers.is_error(self.cells.get(column, ""))
 
     def number(self, column: str) -> float | None:
-        """None for an empty cell, an error, or for a word that stands for a failure."""
+        """Returns None for an empty cell, an error, or a word that stands for a failure."""
         if not (text := self.cells.get(column)):
             return None
         try:
@@ -56,14 +56,14 @@ class CsvRecord:
         return value
 
     def number_if_any(self, column: str) -> float | None:
-        """For a column that we do not read, and that may therefore hold anything."""
+        """This is for a column that we do not read, and that may therefore hold anything."""
         try:
             return self.number(column)
         except UserError:
             return None
 
     def positive(self, column: str) -> float | None:
-        """None also for 0, which upstream writes where it measured nothing."""
+        """A 0 gives None too, since upstream writes it where it measured nothing."""
         value = self.number(column)
         if value is not None and value < 0:
             raise self.error(f"{column} is {value:g}, but cannot be negative")
@@ -84,7 +84,7 @@ def column_name(heading: str) -> str:
 
 
 class CsvFile:
-    """The lines below the first that `is_header` accepts. `wanted` describes such a header."""
+    """It reads below the first line that `is_header` accepts, which `wanted` describes."""
 
     def __init__(self, file: TextFile, is_header: IsHeader, wanted: str) -> None:
         self.file, self._is_header = file, is_header
@@ -101,14 +101,14 @@ class CsvFile:
 
     @cached_property
     def marks(self) -> set[str]:
-        """The decimal marks that the file shows itself to use."""
+        """Returns the decimal marks that the file shows itself to use."""
         marks = numbers.decimal_marks(cell for _, cells in self._rows() for cell in cells)
         # Semicolons are what a spreadsheet turns to when the comma is its decimal mark.
         has_commas = any("," in line for line in self.lines[self._start + 1 :])
         return marks or ({","} if self.delimiter == ";" and has_commas else set())
 
     def records(self) -> Iterator[CsvRecord]:
-        """Parsed anew each time, since they would take a hundred times the file's size."""
+        """They are parsed anew each time, since they take a hundred times the file's size."""
         path, header = str(self.file.path), self.header
         names = set(header) - {""}
         for count, (place, cells) in enumerate(self._rows()):
@@ -186,6 +186,6 @@ def _parse(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def read_records(file: TextFile, required: set[str]) -> Iterator[CsvRecord]:
-    """The lines below the first that names all the `required` columns."""
+    """Returns the lines below the first that names all the `required` columns."""
     wanted = f"with the columns {', '.join(sorted(required))}"
     return CsvFile(file, required.issubset, wanted).records()

@@ -19,7 +19,7 @@ _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
 def read_values(file: TextFile) -> list[tuple[int, Any]]:
-    """Each top-level value, with the line that it starts on."""
+    """Returns each top-level value, with the line that it starts on."""
     text, decoder = file.text, json.JSONDecoder()
     if text.count("{") + text.count("[") > MAX_CONTAINERS:
         raise UserError(f"{file.path}: more than the limit of {MAX_CONTAINERS:,} objects and lists")
@@ -45,7 +45,7 @@ def read_values(file: TextFile) -> list[tuple[int, Any]]:
 
 
 def member(parent: object, key: str, kind: type[T], where: str) -> T:
-    """Empty if it is absent or null."""
+    """A member that is absent or null gives an empty value."""
     if not isinstance(parent, dict):
         raise UserError(f"{where}: should be an object")
     value = parent.get(key)
@@ -59,5 +59,5 @@ def member(parent: object, key: str, kind: type[T], where: str) -> T:
 
 
 def cell(value: object) -> str:
-    """As a CSV would hold it, so that one set of rules reads both."""
+    """Spells a value as a CSV would, so that one set of rules reads both."""
     return "" if value is None else as_utf8(without_colours(str(value))).strip()

@@ -35,7 +35,7 @@ def is_word(text: str) -> bool:
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that some cell can only be using as a decimal mark."""
+    """Returns the marks that some cell can only be using as a decimal mark."""
     marks = set()
     for cell in cells:
         if ("," in cell or "." in cell) and len(fits := _marks_that_fit(cell)) == 1:
@@ -44,7 +44,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 
 def parse(text: str, marks_in_file: Callable[[], set[str]]) -> float | None:
-    """None for an empty cell, a word or an error. Raises ValueError with the end of a sentence."""
+    """An empty cell, a word or an error gives None. A ValueError holds the end of a sentence."""
     if text.isascii() and text.replace(".", "", 1).isdigit() and text[-4:-3] != ".":
         return _finite(text)
     if is_blank(text) or is_word(text) or is_error(text):

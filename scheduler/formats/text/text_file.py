@@ -53,7 +53,7 @@ class TextFile:
         return self._notes + [f"and {n} more {about}" for about, n in more.items() if n > 0]
 
     def replace(self, text: str) -> None:
-        """In the same encoding."""
+        """The file keeps its encoding."""
         write_text(self.path, text, self.encoding)
 
 
@@ -77,14 +77,14 @@ def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it can only be written into: not replaced, read back, or given a neighbour."""
+    """Says whether it can only be written into: not replaced, read back, or given a neighbour."""
     with suppress(OSError):
         return _descriptor(path) is not None or stat.S_IFMT(path.stat().st_mode) not in _ON_DISK
     return False
 
 
 def _descriptor(path: Path) -> int | None:
-    """The open file of this process that a name such as /dev/stdout or /dev/fd/63 stands for."""
+    """Finds the open file that a name such as /dev/stdout or /dev/fd/63 stands for."""
     for _ in range(_MAX_LINKS):
         if path.name.isdecimal() and os.path.realpath(path.parent) == os.path.realpath("/dev/fd"):
             return int(path.name)

@@ -45,13 +45,13 @@ def write_csv(rows: list[Row], path: Path, keep_other_models: bool = False) -> l
 
 
 def write_empty_csv(path: Path, kind: Kind) -> None:
-    """A header alone, for an empty partition: the CI step that collects the file expects one."""
+    """An empty partition gets a header, since the CI step that collects files expects one."""
     blank = Row(run_id="", case_id="", model="", status="ok", kind=kind)
     write_text(path, _text(list(line_for(blank)), []))
 
 
 def csv_texts(rows: list[Row]) -> dict[str, str]:
-    """Each file's text, by what is added to its name."""
+    """Returns each file's text, by what is added to its name."""
     varying = [name for name in _SETTING if len({getattr(row, name) for row in rows} - {None}) > 1]
     if any(row.operator for row in rows):
         # An operator's name tells forward from backward.

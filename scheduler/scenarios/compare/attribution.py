@@ -37,7 +37,7 @@ class ProfiledPair:
 
 @dataclass(frozen=True)
 class _Group:
-    """Parts that do the same work in either arm."""
+    """It holds the parts that do the same work in either arm."""
 
     parts: frozenset[Part]
     cause: CauseKind
@@ -59,7 +59,7 @@ class Attribution:
         return len(self.pairs) == LOOKS[-1] or left <= 1 - _ENOUGH
 
     def causes(self, ratio: float, baseline_ms: float) -> list[Cause]:
-        """Largest first, and last of all what is left. `ratio` is the verdict's."""
+        """The largest comes first, and the unexplained rest last. `ratio` is the verdict's."""
         seen = fmean(pair.ratio for pair in self.pairs) - 1
         # Few pairs may see none of a small change, and shares of that would mean nothing.
         whole = seen if seen / (ratio - 1) > 0.5 else ratio - 1
@@ -113,7 +113,7 @@ class Attribution:
 
 
 def _measure(pair: ProfiledPair, parts: Iterable[Part]) -> tuple[float, float]:
-    """Their time and its change, over the baseline's step: the machine's speed cancels."""
+    """Both figures are shares of the baseline's step, so that the machine's speed cancels."""
     levels, changes = [], []
     for old, new in pair.rounds:
         step = sum(old.values()) / pair.inflation
@@ -141,7 +141,7 @@ def _group(before: set[Part], after: set[Part]) -> _Group:
 
 
 def _families(groups: Sequence[_Group]) -> list[_Group]:
-    """The same operators in several modules: a change to them all may be small in each."""
+    """Joins the same operators across modules, since a change to them all may be small in each."""
     alike: dict[object, list[_Group]] = defaultdict(list)
     for group in groups:
         operators = frozenset(operator for part in group.parts for _, operator in part.sources)

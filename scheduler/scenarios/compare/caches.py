@@ -7,9 +7,9 @@ from benchfleet.scheduler.scenarios.compare.pair import ArmProcess
 
 
 class ArmCaches:
-    """An arm's is used again only once two fresh compiles have given its code, in either arm.
+    """An arm reuses a cache only once two fresh compiles, in either arm, have given its code.
 
-    Else one compile's luck, as in autotuning, would be taken for the arm's own speed.
+    Otherwise one compile's luck, as in autotuning, would be taken for the arm's own speed.
     """
 
     def __init__(self, new_folder: Callable[[], Path], judges_cold_start: bool) -> None:
@@ -19,7 +19,7 @@ class ArmCaches:
         self._pending: dict[int, Path] = {}
 
     def for_next(self, side: int) -> Path | None:
-        """None stands for empty ones that nothing will use again."""
+        """None stands for empty caches that nothing will use again."""
         if self._judges_cold_start:
             return None
         if side not in self._first:

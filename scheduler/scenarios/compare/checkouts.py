@@ -34,7 +34,7 @@ class ArmCode:
 
 
 def stray_import(arms: Sequence[ArmCode]) -> str | None:
-    """What is wrong, and how to put it right. None if each arm ran its own code."""
+    """Says what is wrong and how to put it right, unless each arm ran its own code."""
     roots = _checkouts(*arms)
     for side, arm in enumerate(arms):
         other, own, theirs = arms[1 - side], roots[side], roots[1 - side]
@@ -58,7 +58,7 @@ def stray_import(arms: Sequence[ArmCode]) -> str | None:
 
 
 def _checkouts(old: ArmCode, new: ArmCode) -> list[list[Path]]:
-    """For each arm, the folders that hold its own code and not the other's."""
+    """Returns, for each arm, the folders that hold its own code and not the other's."""
     roots = [
         [entry for entry in arm.python_path if entry not in other.python_path]
         for arm, other in ((old, new), (new, old))
@@ -88,7 +88,7 @@ def _repository(folder: Path) -> Path | None:
 
 
 def _owner(file: Path, roots: list[Path]) -> Path | None:
-    """The innermost, since a worktree may lie inside its repository. An environment has none."""
+    """The innermost root wins, since a worktree may lie inside its repository."""
     if "site-packages" in file.parts:
         return None
     return max(filter(file.is_relative_to, roots), key=lambda root: len(root.parts), default=None)
@@ -100,7 +100,7 @@ def _is_apart(own: list[Path], theirs: Path) -> bool:
 
 
 def _copy_in(roots: list[Path], package: str, file: Path) -> Path | None:
-    """A checkout's own copy of a package: its folder, or its one file."""
+    """Returns a checkout's own copy of a package: its folder, or its one file."""
     loaded = _package_at(file, package)
     for copy in (root / layout / loaded.name for root in roots for layout in _LAYOUTS):
         if copy.is_file():
@@ -117,7 +117,7 @@ def _package_at(file: Path, package: str) -> Path:
 
 
 def _differ(copy: Path, their_copy: Path | None, file: Path) -> bool:
-    """Whether there was a change to be timed."""
+    """Says whether there was a change to be timed."""
 
     def content(place: Path) -> dict[Path, bytes]:
         files = place.rglob("*.py") if place.is_dir() else [place]

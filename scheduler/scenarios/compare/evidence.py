@@ -70,10 +70,10 @@ class Evidence:
         self._look(last=False)
 
     def row(self, budget_for: Callable[[int], float] | None) -> Row:
-        """The candidate's first, with the comparison's columns as if no more pairs were to come.
+        """Returns the candidate's first row, with the comparison's columns as they stand now.
 
-        `budget_for` gives the budget that some number of pairs takes. It is None for the row of
-        an interrupted run.
+        `budget_for` gives the budget that some number of pairs takes. It is None for the row of an
+        interrupted run.
         """
         last = copy(self)
         last._judgements = dict(self._judgements)

@@ -79,7 +79,7 @@ class ArmProcess:
 
 
 def in_turns(arms: Sequence[ArmProcess]) -> float:
-    """The candidate's time over the baseline's. Raises ArmEnded."""
+    """Returns the candidate's time over the baseline's. Raises ArmEnded."""
     # Whichever starts first gets other memory, so that is left to chance too.
     first, second = random.sample(arms, 2)
     with first.started():
@@ -94,7 +94,7 @@ def in_turns(arms: Sequence[ArmProcess]) -> float:
 
 
 def one_after_the_other(arms: Sequence[ArmProcess]) -> float:
-    """For arms that do not fit on the device together. It is far noisier."""
+    """This is for arms that do not fit on the device together. It is far noisier."""
     for arm in random.sample(arms, 2):
         alone(arm)
     baseline, candidate = (median(arm.samples_ms) for arm in arms)

@@ -17,7 +17,6 @@ _FEWEST_ROUNDS = 5
 
 
 def profile_pair(arms: Sequence[ArmProcess], together: bool) -> ProfiledPair:
-    """Raises ArmEnded."""
     samples: tuple[list[list[float]], ...] = [], []
     profiles: tuple[list[Profile], ...] = [], []
     order = random.sample(arms, 2)

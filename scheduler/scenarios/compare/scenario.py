@@ -149,7 +149,7 @@ class Compare(Scenario):
             pair_s = clock.now() - started
 
     def _cause_in_sharing(self, failure: ArmEnded | Crowded) -> str | None:
-        """Why it may be the other arm's doing. If it is not, the arm fails again on its own."""
+        """Says why it may be the other arm's doing. If it is not, it recurs in one arm alone."""
         headline = headline_of(failure)
         if isinstance(failure, Crowded):
             return f"the arms cannot run together ({headline})"

@@ -48,7 +48,7 @@ class Judgement:
 def estimate(
     ratios: Sequence[float], tail: float = 0.025, pairs: int | None = None, least_scatter: float = 0
 ) -> Estimate:
-    """Student's interval on the logs, with `tail` beyond each end. `pairs` projects it to more."""
+    """This is Student's interval on the logs, with `tail` beyond each end. `pairs` projects it."""
     logs = [math.log(ratio) for ratio in ratios]
     if len(logs) < 2:
         return Estimate(ratios[0])
@@ -123,7 +123,7 @@ def judge(
 
 
 def pairs_to_settle(ratios: Sequence[float], rules: ComparisonRules, cases: int) -> int | None:
-    """How many in all, if later pairs are like these. None if even the most would not do."""
+    """Returns the pairs needed if later ones are like these, or None if no number would do."""
     alarm = _Alarm.under(rules, cases)
     # One pair says nothing of the scatter, so a usual one is assumed.
     like = ratios if len(ratios) > 1 else [ratios[0] * (1 + s * _USUAL_SCATTER) for s in (-1, 1)]
@@ -136,7 +136,7 @@ def pairs_to_settle(ratios: Sequence[float], rules: ComparisonRules, cases: int)
 
 
 def _may_yet_show(ratios: Sequence[float], alarm: _Alarm) -> bool:
-    """Whether the most pairs would show a slowdown, if those so far happen to understate it."""
+    """Says whether more pairs could show a slowdown that those so far understate."""
     usual = estimate(ratios, _CHANCE_OF_GIVING_UP_WRONGLY)
     assert usual.high
     hoped = [ratio * usual.high / usual.ratio for ratio in ratios]

@@ -28,7 +28,7 @@ _UNCAPPED = 0.97
 
 @dataclass(frozen=True)
 class Turns:
-    """Each side's level, turn by turn."""
+    """It holds each side's step time, turn by turn."""
 
     baseline: list[float]
     candidate: list[float]
@@ -36,7 +36,7 @@ class Turns:
 
     @property
     def log_ratios(self) -> list[float]:
-        """Each turn against the one before it and the one after, so that a drift cancels."""
+        """Each turn is set against the one before it and the one after, so that a drift cancels."""
         old, new = self.baseline, self.candidate
         neighbours = [*zip(old, new, strict=True)]
         # In only a few rounds, such as a job's epochs, the first may be unlike the second.
@@ -47,20 +47,20 @@ class Turns:
 
     @property
     def ratio(self) -> float:
-        """The mean of the middle half: it ignores spikes as a median does, and is steadier."""
+        """The mean of the middle half ignores spikes as a median does, and is steadier."""
         ordered = sorted(self.log_ratios)
         cut = (len(ordered) + 1) // 4
         return math.exp(fmean(ordered[cut : len(ordered) - cut]))
 
     @property
     def error(self) -> float:
-        """Of the ratio, from the median absolute deviation."""
+        """The ratio's standard error is estimated from the median absolute deviation."""
         centre = median(values := self.log_ratios)
         return 1.48 * median(abs(one - centre) for one in values) / math.sqrt(len(self.baseline))
 
 
 def level_of(samples: list[float]) -> float:
-    """The lower quartile: a turn begins on the other's caches, and noise only ever adds time."""
+    """It is the lower quartile, since a turn begins on the other's caches and noise adds time."""
     return sorted(samples)[(len(samples) - 1) // 4]
 
 
@@ -99,5 +99,5 @@ def take_turns(
 
 
 def _new_pair_tells_more(turns: Turns, spent_s: float, setup_s: float) -> bool:
-    """Whether a second spent on a new pair now shrinks the error more than one of further turns."""
+    """Says whether a second on a new pair shrinks the error more than one on further turns."""
     return turns.error**2 * max(setup_s, _LEAST_SETUP_S) <= _PROCESS_SCATTER**2 * spent_s

@@ -16,7 +16,7 @@ _TOUCHING = 0.02
 
 
 def median_half_width(values: Sequence[float]) -> float | None:
-    """Half the interval on the log of their median.
+    """Returns half the interval on the log of their median.
 
     A bootstrap gives the standard error, and Student's t widens it when rounds are few.
     """
@@ -35,7 +35,7 @@ def around(estimate: float, half_width: float | None) -> tuple[float | None, flo
 
 
 def halves_overlap(values: Sequence[float]) -> bool:
-    """Whether the quartile ranges of the earlier and the later values do."""
+    """Says whether the quartile ranges of the earlier and the later values do."""
     middle = len(values) // 2
     if middle < 2:
         return False
@@ -44,7 +44,7 @@ def halves_overlap(values: Sequence[float]) -> bool:
 
 
 def trends(values: Sequence[float], size: float) -> bool:
-    """Whether the values move one way throughout, and by more than that share."""
+    """Says whether the values move one way throughout, and by more than that share."""
     if len(values) < _TREND_PARTS:
         return False
     ends = [math.ceil(part * len(values) / _TREND_PARTS) for part in range(_TREND_PARTS + 1)]

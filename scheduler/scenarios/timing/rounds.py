@@ -38,7 +38,7 @@ Round = dict[Side, Block]
 
 @dataclass
 class Timing:
-    """`rounds` are those that count."""
+    """`rounds` leaves out those that were disturbed."""
 
     rounds: list[Round]
     stop_reason: str = ""
@@ -51,7 +51,7 @@ class Timing:
 
     @property
     def speedups(self) -> list[float]:
-        """Round by round, so that a change in the machine's speed cancels."""
+        """They are taken round by round, so that a change in the machine's speed cancels."""
         rounds = zip(self.medians("eager"), self.medians("backend"), strict=True)
         return [eager / backend for eager, backend in rounds]
 
@@ -65,7 +65,7 @@ class Timing:
 
     @property
     def is_level(self) -> bool:
-        """It shows what the few blocks of a warm-up could not, if they were slow or noisy."""
+        """Many timed rounds can show a level time where a few noisy blocks of warm-up could not."""
         return halves_overlap(self.speedups) and not self._trends(_SLIGHT_DRIFT)
 
     def doubts(self, method: Method) -> list[Doubt]:
@@ -100,7 +100,7 @@ def contention_of(blocks: Iterable[Block]) -> float | None:
 
 
 def doubt_of_contention(share: float | None) -> list[Doubt]:
-    """For blocks that cannot be taken again."""
+    """This is for blocks that cannot be taken again, such as a job's epochs."""
     if share is None or share <= MOST_CONTENTION:
         return []
     waited = f"the case waited for a core over {MOST_CONTENTION:.0%} of the time"

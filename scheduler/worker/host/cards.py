@@ -19,14 +19,14 @@ _TIMEOUT_S = 120
 
 @dataclass(frozen=True)
 class Card:
-    """Or one MIG instance of a card. Unlike an index, its uuid is the same in every container."""
+    """It may also be one MIG instance. Unlike an index, its uuid is the same in every container."""
 
     uuid: str
     pci_address: str | None = None
     compute_mode: Literal["default", "exclusive", "prohibited"] | None = None
 
     def near_cpus(self) -> set[int]:
-        """Those of its NUMA node; none if that is hidden."""
+        """Returns the CPUs of the card's NUMA node, or none if that is hidden."""
         try:
             listed = (PCI_DEVICES / str(self.pci_address) / "local_cpulist").read_text()
         except OSError:
@@ -45,7 +45,7 @@ class NvidiaDriver:
 
 
 def nvidia_driver(environment: Mapping[str, str]) -> NvidiaDriver | None:
-    """As a process with this environment finds it. None where it is not installed."""
+    """Asks as a process with this environment would. It is None where no driver is installed."""
     command = [sys.executable, "-I", "-S", cuda_driver.__file__]
     try:
         done = subprocess.run(command, env=environment, capture_output=True, timeout=_TIMEOUT_S)

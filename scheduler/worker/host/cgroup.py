@@ -13,7 +13,7 @@ _NO_LIMIT = 1 << 60
 
 
 def cpu_quota() -> float | None:
-    """In cores: the least of its own group's and of those above it."""
+    """Returns the smallest quota of this group and those above it, in cores."""
     quotas = []
     for folder in _folders("cpu"):
         old = _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
@@ -41,7 +41,7 @@ class MemoryLimit:
         return max(0, self.limit_bytes - max(0, used - cached))
 
     def largest_process(self) -> int | None:
-        """The one that the kernel would blame."""
+        """Returns the one that the kernel would blame."""
         sizes = {}
         for members in self.folder.rglob("cgroup.procs"):
             # Those of another PID namespace are listed as 0.
@@ -52,7 +52,7 @@ class MemoryLimit:
 
 
 def memory_limits() -> list[MemoryLimit]:
-    """The least first. A larger one further up may be reached sooner, since others share it."""
+    """The smallest comes first. A larger one may be reached sooner, since others share it."""
     limits, kills_all = [], False
     for folder in _folders("memory"):
         kills_all = kills_all or _number(folder, "memory.oom.group") == 1
@@ -63,7 +63,7 @@ def memory_limits() -> list[MemoryLimit]:
 
 
 def _folders(controller: str) -> list[Path]:
-    """Its group's, then those above. A container may see only the top one, which is its own."""
+    """This group's folder comes first, then those above. A container may see only its own."""
     with suppress(OSError):
         lines = [line.split(":", 2) for line in MEMBERSHIP.read_text().splitlines()]
         # Where both versions are mounted, a controller is in version 1 if that lists it.

@@ -26,7 +26,7 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Reading:
-    """None where this card or driver cannot say."""
+    """A field is None where this card or driver cannot say."""
 
     clock_mhz: int | None
     memory_clock_mhz: int | None
@@ -59,7 +59,7 @@ class GpuMonitor:
             raise Unavailable(f"NVML cannot see the card: {error}") from error
 
     def _find(self, uuid: str) -> tuple[Any, Any]:
-        """CUDA's uuid does not say which of the two it is."""
+        """CUDA's uuid does not say whether it is a card's or a MIG instance's."""
         nvml = self._nvml
         with suppress(nvml.NVMLError):
             instance = nvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
@@ -86,7 +86,7 @@ class GpuMonitor:
         return None if memory is None else int(memory.used)
 
     def memory(self) -> tuple[int, int] | None:
-        """The bytes that are free, and all."""
+        """Returns the bytes that are free, and all."""
         memory = self._ask(self._nvml.nvmlDeviceGetMemoryInfo, self._device)
         return None if memory is None else (int(memory.total - memory.used), int(memory.total))
 

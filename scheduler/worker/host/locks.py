@@ -29,14 +29,14 @@ def card_resource(uuid_or_id: str | None) -> str:
 
 
 def machine_id() -> str:
-    """The same for all that run on one kernel, whatever their host names."""
+    """All processes on one kernel get the same id, whatever their host names."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return socket.gethostname()
 
 
 def folder_id() -> str:
-    """The same for all that share their locks. Ask once a lock has been taken."""
+    """All processes that share their locks get the same id. Ask once a lock has been taken."""
     found = _folder().stat()
     return f"{machine_id()} {found.st_dev} {found.st_ino}"
 
@@ -50,7 +50,7 @@ def try_claim(resources: Sequence[str]) -> ExitStack | None:
 
 
 def claim_first(core_sets: Sequence[list[int]], held: ExitStack) -> list[int] | None:
-    """The first set that nobody else has claimed, which stays claimed until `held` is closed."""
+    """Claims the first set that nobody else has, until `held` is closed."""
     for cores in core_sets:
         if claim := try_claim(core_resources(cores)):
             held.enter_context(claim)

@@ -51,7 +51,7 @@ class Processors:
 
     @property
     def count(self) -> int:
-        """How many threads can run without being throttled; one at the least."""
+        """Returns how many threads can run without being throttled; one at the least."""
         usable = sum(len(core) for socket in self.topology for core in socket)
         return max(1, min(usable, int(usable if self.quota is None else self.quota)))
 
@@ -63,7 +63,7 @@ def processors() -> Processors:
 
 
 def memory() -> tuple[int, int]:
-    """The bytes that this process could still take, and its total: the host's or its cgroup's."""
+    """Returns the bytes still free and the total, of the host or of this process's cgroup."""
     host, limits = psutil.virtual_memory(), cgroup.memory_limits()
     return (
         min([host.available, *(limit.available_bytes() for limit in limits)]),
@@ -125,7 +125,7 @@ def _setting(name: str) -> str | None:
 
 
 def pin(process: psutil.Process, cores: list[int]) -> None:
-    """Every thread of it. Only Linux can."""
+    """Pins every thread of the process, which only Linux can do."""
     if sys.platform == "linux":
         for thread in process.threads():
             with suppress(ProcessLookupError):

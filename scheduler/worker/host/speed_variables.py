@@ -26,7 +26,7 @@ WITHHELD = "(set)"
 
 
 def speed_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """Sorted by name. The compiler's own are not among them: they are a setting's variants."""
+    """The compiler's own variables are not among them, since those are part of a setting."""
     chosen = {}
     for name, value in sorted(environment.items()):
         if _TEXT_SETTINGS.fullmatch(name):
@@ -39,7 +39,7 @@ def speed_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def named_variables(environment: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
-    """Those of `names` that are set, such as a model's own switches."""
+    """Returns the variables among `names` that are set, such as a model's own switches."""
     present = (name for name in names if name in environment and not _SECRET_OR_IDLE.search(name))
     return {name: _storable(environment[name]) for name in present}
 

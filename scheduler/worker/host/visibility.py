@@ -17,7 +17,7 @@ def visibility_in(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def showing(environment: Mapping[str, str], visibility: Mapping[str, str]) -> dict[str, str]:
-    """`environment`, for a process that is to see what `visibility` leaves."""
+    """Returns `environment` as it must be for a process to see what `visibility` leaves."""
     merged = {**environment, **visibility}
     # Ray copies the selector's id into the mask, and the selector would then hide that one card.
     if merged.get(INTEL) and "," not in merged[INTEL]:
@@ -26,12 +26,12 @@ def showing(environment: Mapping[str, str], visibility: Mapping[str, str]) -> di
 
 
 def given_id(environment: Mapping[str, str]) -> str | None:
-    """That of the card which an executor gave to a worker."""
+    """Returns the id of the card that an executor gave to a worker."""
     return next(filter(None, map(environment.get, (NVIDIA, AMD, INTEL))), None)
 
 
 def listed_ids(variable: str, environment: Mapping[str, str]) -> list[str] | None:
-    """The ids, as `variable` takes them, that the user has left visible. None for all of them."""
+    """Returns the ids that the user has left visible, or None if all of them are."""
     listed = environment.get(variable)
     if listed is None and variable == AMD:
         if ROCR in environment:
@@ -46,7 +46,7 @@ def listed_ids(variable: str, environment: Mapping[str, str]) -> list[str] | Non
 
 
 def _split(listed: str) -> list[str]:
-    """Nothing after an invalid id counts."""
+    """As in CUDA, nothing after an invalid id counts."""
     ids = [one.strip() for one in listed.split(",")]
     ends = (k for k, one in enumerate(ids) if one in ("", "NoDevFiles") or one.startswith("-"))
     return ids[: next(ends, None)]

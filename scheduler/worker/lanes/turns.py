@@ -126,7 +126,7 @@ class Lanes:
 
     @contextmanager
     def admitted(self, lane: Lane, with_no_other: bool = False) -> Iterator[None]:
-        """Beside other cases only while there is memory for one more."""
+        """A case starts beside others only while there is memory for one more."""
         with self._changed:
             if with_no_other:
                 self._wanting_it_alone.add(lane)

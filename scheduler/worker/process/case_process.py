@@ -57,7 +57,7 @@ class Supervision:
 
     @contextmanager
     def alone_in(self, use: DeviceUse) -> Iterator[None]:
-        """The wait for that is not the case's time."""
+        """The wait for the device does not count as the case's time."""
         asked_at = time.monotonic()
         with use.alone():
             self.started += use.stopped_s(asked_at, math.inf)
@@ -75,7 +75,7 @@ class Supervision:
 
 
 class Remote:
-    """Stands for `Commands`, whose annotations say what each reply must be."""
+    """It stands for `Commands`, whose annotations say what each reply must be."""
 
     def __init__(self, call: Callable[[str, dict[str, Any], Any], Any]) -> None:
         self._call = call
@@ -112,7 +112,7 @@ class AnyProcess(Protocol):
 
 
 class CaseProcess:
-    """Forked from `parent`; or, without `fork`, the parent itself, which is then used up.
+    """It is forked from `parent`. Without `fork` it is the parent itself, which is then used up.
 
     Each of its `commands` raises CaseEnded or InfrastructureFault if no reply comes.
     """
@@ -294,7 +294,7 @@ class CaseProcess:
 
 
 def _is_running(pid: int | None) -> bool:
-    """One that is exiting has already given up its memory."""
+    """A process that is exiting has already given up its memory."""
     try:
         return pid is not None and psutil.Process(pid).memory_info().rss > 0
     except psutil.Error:

@@ -51,7 +51,7 @@ class Channel:
         return b"\n" in self._received
 
     def take_wish_to_be_alone(self) -> bool | None:
-        """None, and nothing is taken, if the next message is a reply."""
+        """If the next message is a reply, this returns None and takes nothing."""
         line, _, rest = self._received.partition(b"\n")
         if (wish := _WISHES.get(bytes(line[:20]))) is not None:
             self._received = rest
@@ -76,7 +76,7 @@ class Channel:
         raise CaseRaised.of(failure)
 
     def receive(self, reply_type: Any, timeout_s: float) -> Any:
-        """The next message, or None if the peer has gone. Raises TimeoutError."""
+        """Returns the next message, or None if the peer has gone. Raises TimeoutError."""
         deadline = clock.now() + timeout_s
         while not (self.has_message or self.closed):
             self._await_bytes(deadline)

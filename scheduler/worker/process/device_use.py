@@ -27,7 +27,7 @@ class DeviceUse:
         return len(self.processes)
 
     def stopped_s(self, start: float, end: float) -> float:
-        """How long it was stopped or waiting between these two times of `time.monotonic`."""
+        """Measures how long it was stopped or waiting between two times of `time.monotonic`."""
         return 0
 
     def add(self, process: Stoppable) -> None:

@@ -39,7 +39,7 @@ class Log:
         return mask(content.decode(errors="replace"))
 
     def tail(self) -> str:
-        """Short enough for a row's reason."""
+        """The tail is short enough for a row's reason."""
         text = _PLUMBING.sub("", self._kept[-TAIL_BYTES // 4 :].decode(errors="replace"))
         lines = [line for line in text.splitlines() if line.strip()]
         return mask("\n".join(lines[-_EXCERPT_LINES:]))[-_EXCERPT_BYTES:]

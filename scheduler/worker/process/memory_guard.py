@@ -18,7 +18,7 @@ _RESERVE = 0.05
 
 
 def offer_to_the_kernel(pid: int) -> None:
-    """It then kills this process, or a child of it, sooner than a worker or the driver."""
+    """The kernel then kills this process, or a child of it, sooner than a worker or the driver."""
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
 
@@ -44,7 +44,7 @@ class MemoryGuard:
                 raise Crowded(f"{full}, and another process was its largest user")
 
     def kernel_kill(self) -> str | None:
-        """The reason to give for a SIGKILL, if it was the kernel's."""
+        """Returns the reason to give for a SIGKILL, if it was the kernel's."""
         if kernel_oom_kills() <= self._kills:
             return None
         under = f", under {_describe(self._limits[0])}" if self._limits else ""

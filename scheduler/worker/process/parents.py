@@ -27,7 +27,7 @@ _LONE_TIMEOUT_S = 300
 
 
 class Parents:
-    """One for each runtime. `expect` is told the most seconds that each wait may take."""
+    """There is one for each runtime. `expect` is told the most seconds that each wait may take."""
 
     def __init__(self, runtimes: Runtimes, expect: Callable[[float], None] = lambda _: None):
         self.runtimes, self._expect = runtimes, expect
@@ -44,7 +44,7 @@ class Parents:
         return other
 
     def start(self, runtime: Runtime) -> WarmParent:
-        """Its parent, started afresh if the last has died or been used up. It does not wait."""
+        """Returns the runtime's parent, started afresh if the last has gone. It does not wait."""
         if self._closed:
             raise InfrastructureFault("the worker is stopping")
         if runtime not in self._parents or not self._parents[runtime].alive:
@@ -82,7 +82,7 @@ class Parents:
         cache: Path | None = None,
         is_rank: bool = False,
     ) -> Iterator[CaseProcess]:
-        """A fresh case process. Its compile caches are empty unless `cache` is given."""
+        """Returns a fresh case process. Its compile caches are empty unless `cache` is given."""
         # Warming a parent is the worker's cost: it counts against neither timeout nor wall time.
         warming_began = clock.now()
         try:
@@ -113,7 +113,7 @@ class Parents:
 
 @contextmanager
 def lone_process(python: str | None, backend: str = "eager") -> Iterator[CaseProcess]:
-    """For a command that needs torch but no worker. It sees every core and every card."""
+    """This is for a command that needs torch but no worker. It sees every core and every card."""
     cpus, setting = machine.usable_cpus(), Setting(backend=backend)
     config = WorkerConfig([setting], Method(python=python, isolation="spawn"))
     runtimes = Runtimes(config, Placement("here", [cpus], threads=1, gpu=True), cpus)

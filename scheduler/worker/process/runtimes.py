@@ -82,7 +82,7 @@ class Runtimes:
 
 
 def _imports_dynamo(setting: Setting) -> bool:
-    """Optimizers, deterministic mode and dispatch modes all do, even under eager."""
+    """Optimizers, deterministic mode and dispatch modes all import dynamo, even under eager."""
     plain = (setting.backend, setting.mode, setting.kind) == ("eager", "inference", "performance")
     return (
         not plain or setting.precision == "amp" or setting.deterministic or bool(setting.parallel)

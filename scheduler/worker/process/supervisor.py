@@ -82,7 +82,7 @@ def _supervise(owner_pipe: int, control: int, grace_s: float, command: list[str]
 
 
 def _report(control: int, reply: object) -> None:
-    """Its own id, and at the end a `protocol.Exit`."""
+    """The supervisor reports its own id, and at the end a `protocol.Exit`."""
     with suppress(OSError):
         os.write(control, json.dumps({"reply": reply}).encode() + b"\n")
 

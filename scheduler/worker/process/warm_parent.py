@@ -65,7 +65,7 @@ class WarmParent:
         return not self.owner_pipe.closed
 
     def wait_until_warm(self) -> ParentReady:
-        """For the imports and the toolchain."""
+        """Waits for the imports and the toolchain."""
         if self._ready is None:
             try:
                 supervisor_pid = self._expect(int)
@@ -79,7 +79,7 @@ class WarmParent:
         return self._ready
 
     def others(self) -> list[psutil.Process]:
-        """Every process that has come from this one, orphans included."""
+        """Returns every process that has come from this one, orphans included."""
         with suppress(psutil.NoSuchProcess):
             return [p for p in self._supervisor.children(recursive=True) if p.pid != self._pid]
         return []

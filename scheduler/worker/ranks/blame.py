@@ -16,7 +16,7 @@ _GRAVEST_FIRST = ("oom", "crashed", "failed", "skipped")
 
 
 def is_echo(trouble: Trouble) -> bool:
-    """Whether it may only follow from another rank's."""
+    """Says whether this trouble may only follow from another rank's."""
     if not isinstance(trouble, CaseEnded):
         return False
     # A collective's own threads abort the process when a peer has gone.
@@ -25,7 +25,7 @@ def is_echo(trouble: Trouble) -> bool:
 
 
 def first_cause(troubles: Mapping[int, Trouble], size: int) -> tuple[int, str]:
-    """The rank, and the reason that names it. `troubles` are in the order in which they came."""
+    """Returns the rank to blame, and the reason. `troubles` are in order of arrival."""
 
     def gravity(rank: int) -> tuple[bool, int]:
         trouble = troubles[rank]
@@ -42,7 +42,7 @@ def first_cause(troubles: Mapping[int, Trouble], size: int) -> tuple[int, str]:
 def hanging(
     before: Mapping[int, RankPosition | None], now: Mapping[int, RankPosition | None], size: int
 ) -> tuple[int, str]:
-    """The rank, and what it was doing. The positions are of those that have not replied."""
+    """Returns the rank, and what it was doing. The positions are of those that have not replied."""
     known = {rank: position for rank, position in now.items() if position}
     if silent := [*now.keys() - known.keys()]:
         return min(silent), f"{_named(silent, size)} hung, and could not say where"

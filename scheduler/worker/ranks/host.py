@@ -151,14 +151,14 @@ class RankHost:
             hosted.process.read_output()
 
     def do(self, number: int, action: str) -> None:
-        """One of `CaseProcess`'s methods that take and give nothing."""
+        """Calls one of `CaseProcess`'s methods that take and give nothing."""
         getattr(self._hosted[number].process, action)()
 
     def read_card(self, own_processes: int) -> Reading | None:
         return self._setup.monitor.read(own_processes) if self._setup.monitor else None
 
     def position(self, number: int) -> RankPosition | None:
-        """None if it cannot say, as when it is stopped or holds Python's lock."""
+        """It is None if the rank cannot say, as when it is stopped or holds Python's lock."""
         with suppress(KeyError, OSError, ValueError):
             pipe = os.open(self._hosted[number].process.tmp / POSITION_PIPE, os.O_NONBLOCK)
             with os.fdopen(pipe, "rb") as file:

@@ -15,6 +15,7 @@ USE = "import triton; triton.runtime.driver.active.utils"
 CARD = "import torch; torch.cuda.is_available = lambda: True; "
 
 
+@pytest.mark.slow
 def test_a_case_with_an_empty_cache_compiles_no_launcher(tmp_path):
     if (triton := importlib.util.find_spec("triton")) is None:
         pytest.skip("this torch has no Triton")

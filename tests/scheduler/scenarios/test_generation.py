@@ -127,6 +127,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 def test_real_weights_give_the_tokens_that_transformers_generates(tmp_path):
     config = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "n_positions": 8}
     (tmp_path / "config.json").write_text(json.dumps(config | {"n_layer": 1, "n_embd": 12}))

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.commands import ROOT
 
 FUSED = "y = torch.nn.functional.dropout(y.sin(), 0.3, self.training) + 1"
@@ -65,6 +67,7 @@ def test_aot_inductor(inductor_worker):
     assert row.code_hash
 
 
+@pytest.mark.slow
 def test_importing_the_compiler_does_not_initialise_a_card():
     """A parent that had touched CUDA could fork no case. The absent card is faked."""
     script = """

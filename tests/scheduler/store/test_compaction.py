@@ -81,6 +81,7 @@ def test_compaction_leaves_one_file_and_changes_nothing_that_we_see():
     assert_plain_readers_see("results", MODELS)
 
 
+@pytest.mark.slow
 def test_kill_9_at_every_step_loses_nothing_and_the_next_run_finishes_the_job():
     locations = [f"killed-{step}" for step in range(8)]
     retried_run("results")
@@ -119,6 +120,7 @@ def test_a_reader_survives_a_compaction_between_its_steps(monkeypatch, read, lis
     assert len(row_files.list_names(run.folder)) == 1
 
 
+@pytest.mark.slow
 def test_writers_that_compact_at_once_lose_nothing():
     names = [f"m{k:02}" for k in range(24)]
     run = store_run("results", make_plan(names), rows=dict.fromkeys(names))

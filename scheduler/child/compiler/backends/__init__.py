@@ -44,7 +44,7 @@ def check_supported(spec: Spec) -> None:
 
 
 def ignore_the_models_own_compiling() -> None:
-    """Else its eager side would not be eager, and its backend would beat the row's.
+    """Makes the model's own calls of torch.compile do nothing, so that its eager side is eager.
 
     A stance of `force_eager` would not do: torch.cond and its like compile in order to run at all.
     """

@@ -20,7 +20,7 @@ USES_DYNAMO = True
 
 
 def asked_options(spec: Spec) -> dict[str, Any]:
-    """Those of --inductor-config, each in the type that inductor has for it."""
+    """Returns the options of --inductor-config, each in the type that inductor has for it."""
     known = torch._inductor.config.get_config_copy()
     options = {}
     for name, text in spec.inductor_options.items():
@@ -55,7 +55,7 @@ def _typed(text: str, default: object) -> object:
 
 
 def configure(spec: Spec) -> None:
-    """Set for the whole process, which has only this case: dynamo reads some of it too."""
+    """The options are set for the whole process, since dynamo reads some of them too."""
     config = torch._inductor.config
     options = torch._inductor.list_mode_options(spec.compile_mode or "default")
     options["triton.cudagraphs"] = spec.uses_cudagraphs

@@ -18,7 +18,7 @@ _numbers = count(1)
 
 
 def build(code: ModelCode, spec: Spec) -> LoadedModel:
-    """With a program, if the case calls for one."""
+    """The model gets a program if the case generates text, or takes the model's own step."""
     code.check_params(spec)
     if spec.generate:
         return generation.build(code, spec)
@@ -28,7 +28,7 @@ def build(code: ModelCode, spec: Spec) -> LoadedModel:
 
 
 def under_backend(loaded: LoadedModel) -> Callable[..., Any]:
-    """What to call in place of `loaded.eager`."""
+    """Returns what to call in place of `loaded.eager`."""
     if loaded.program is None:
         return backends.prepare(loaded)
     if loaded.spec.backend == "eager":

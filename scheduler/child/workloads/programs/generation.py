@@ -46,7 +46,7 @@ class GreedyGeneration:
         return {"tokens": torch.cat(tokens, 1), "logits": logits}
 
     def _under_forced_tokens(self, prompt: torch.Tensor) -> torch.Tensor:
-        """The prompt's own, over again. Left to choose, two runs would part at the first tie."""
+        """Feeds the prompt again, since two runs that chose tokens would part at a tie."""
         logits, decode = self._prefill(prompt)
         # Copies, since a replayed graph writes over its outputs.
         every = [logits.clone()]

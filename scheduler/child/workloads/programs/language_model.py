@@ -13,7 +13,7 @@ from .generation import GreedyGeneration, Halves
 
 
 class LanguageModel:
-    """The one that a module is, or holds."""
+    """It finds the transformers model that a module is, or holds."""
 
     def __init__(self, holder: torch.nn.Module, spec: Spec) -> None:
         assert spec.prompt_tokens and spec.new_tokens
@@ -110,7 +110,7 @@ class LanguageModel:
         return getattr(cache, "self_attention_cache", cache), 0
 
     def _static(self, sample: Any, length: int, dtype: torch.dtype) -> Any:
-        """Filled in now: one that began empty would be compiled for again, after the cold start."""
+        """The cache is filled in now, since one that began empty would cause a second compile."""
         from .static_cache import CacheOfOneDtype
 
         cache = CacheOfOneDtype(config=self.module.config, max_cache_len=length)

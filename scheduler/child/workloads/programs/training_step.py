@@ -64,7 +64,7 @@ class TrainingStep:
 
 
 class _Checked(TrainingStep):
-    """No weight changes. Each is left with the gradients that its updates would have used."""
+    """It changes no weight, and leaves each with the gradients that its updates would have used."""
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -87,14 +87,14 @@ class _Checked(TrainingStep):
         return loss
 
     def _autocast(self) -> AbstractContextManager[Any]:
-        """The check has entered it already, unless this is its float64 reference."""
+        """The check has entered autocast already, unless this call is its float64 reference."""
         device = self._loaded.spec.device
         enabled, dtype = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
         return torch.autocast(device, dtype, enabled, cache_enabled=False)
 
 
 class StandIn:
-    """A module in all but this: a call of it, of a module in it or of its own method is a region.
+    """It acts as the module, but each call of it, of a submodule or of a method is a region.
 
     A compiled module would not do, since `model.generator` of that is the eager one.
     """
@@ -153,7 +153,7 @@ def _call_region(region: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 @contextmanager
 def modules_outside_regions(model: torch.nn.Module) -> Iterator[list[str]]:
-    """The paths of those that a step calls behind its stand-in's back, as by `children()`."""
+    """Collects the modules that a step calls behind its stand-in's back, as by `children()`."""
     paths = {id(module): path or "the model" for path, module in model.named_modules()}
     found: list[str] = []
 

@@ -1,9 +1,9 @@
 """How often does `compare` cry wolf, and how often does it catch real added work?
 
-One run of five unlike models, each several times unchanged and slowed by 1, 2, 3 and 5%. Beside it,
-a fixed 7% rule on two separate runs, given the same machine time for each case.
+One run of five unlike models, each several times unchanged and slowed by 1, 2, 3 and 5%, with
+default flags. Beside it, a fixed 7% rule on two separate runs, given the same time for each case.
 
-    python -m benchmarks.compare_proof FOLDER [--load] [--backend inductor] [--python PATH]
+    python -m benchmarks.compare_proof FOLDER [--load] [--backend inductor] [--apart]
 """
 
 import json
@@ -29,26 +29,30 @@ from benchmarks.commands import benchfleet, rows_of
 MODELS = ("dlrm_recommender", "gpt_decoder", "lstm_lm", "residual_cnn", "unet")
 PERCENTS = (0, 1, 2, 3, 5)
 BATCH_SIZE, FIXED_RULE = 16, 1.07
+ZOOS = ("before", "after")
 TEMPLATE = Path(__file__).with_name("slowed_model.py")
 
 
-def write_zoo(zoo: Path, python: str, compared: dict[int, int], backend: str) -> None:
+def write_zoos(folder: Path, compared: dict[int, int], backend: str) -> None:
+    """The zoos `before` and `after` differ only in how many additions their models make."""
+    threads = len(os.sched_getaffinity(0))
     for model in MODELS:
         params = {"source": str(BUILT_IN_MODELS / model / "model.py"), "additions": 0}
         percents = [percent for percent in compared if percent]
         question = json.dumps([params, BATCH_SIZE, [one / 100 for one in percents], backend])
         # With the allocator that the arms will have, on which a step's time depends.
-        environment = case_environment(os.environ, {}, 1, {}, steady=True)
-        command = [python, "-W", "ignore", TEMPLATE, question]
-        answer = subprocess.check_output(command, env=environment)
+        environment = case_environment(os.environ, {}, threads, {}, steady=True)
+        command = [sys.executable, "-W", "ignore", TEMPLATE, question]
+        answer = subprocess.check_output(command, env=environment) if percents else "[]"
         additions = dict(zip(percents, json.loads(answer), strict=True))
-        for percent, count in compared.items():
+        for (percent, count), zoo in product(compared.items(), ZOOS):
             for copy in range(count):
-                folder = zoo / f"{model}-{percent}-{copy}"
-                folder.mkdir(parents=True)
-                shutil.copy(TEMPLATE, folder / "model.py")
-                metadata = {"params": params | {"additions": additions.get(percent, 0)}}
-                (folder / "metadata.yaml").write_text(json.dumps(metadata))
+                (place := folder / zoo / f"{model}-{percent}-{copy}").mkdir(parents=True)
+                shutil.copy(TEMPLATE, place / "model.py")
+                added = additions.get(percent, 0) if zoo == "after" else 0
+                metadata = {"params": params | {"additions": added}}
+                metadata["default_eval_bsize"] = BATCH_SIZE
+                (place / "metadata.yaml").write_text(json.dumps(metadata))
 
 
 def burst_for_ever(core: int) -> None:
@@ -74,10 +78,10 @@ def fixed_rule(
     names = [f"{model}-{percent}-{copy}" for model in MODELS for percent, copy in copies]
     timing = ["--time-budget", seconds_per_case / 2, "--target-interval", 1e-9]
     latencies = []
-    for slowed in "01":
-        results = folder / f"separate-{slowed}"
-        selection = ["--models", ",".join(names), "--results", results]
-        benchfleet("run", *flags, *timing, *selection, environment={"SLOWED": slowed})
+    for zoo in ZOOS:
+        results = folder / f"separate-{zoo}"
+        selection = ["--zoo", folder / zoo, "--models", ",".join(names), "--results", results]
+        benchfleet("run", *flags, *timing, *selection)
         rows = rows_of(results)
         latencies.append({r.model: np.median(r.samples_ms + r.eager_samples_ms) for r in rows})
     return {name: latencies[1][name] / latencies[0][name] for name in names}
@@ -88,7 +92,7 @@ def fixed_rule(
 @click.option("--load", is_flag=True, help="Beside a bursty process on every core.")
 @click.option("--backend", default="eager")
 @click.option("--no-fixed-rule", is_flag=True, help="Leave out the separate runs.")
-@click.option("--python", default=sys.executable)
+@click.option("--apart", is_flag=True, help="Give the arms interpreters of their own.")
 @click.option(
     "--copies", nargs=5, type=int, default=(10, 1, 1, 3, 2), help="Of each model, at 0 to 5%."
 )
@@ -97,23 +101,24 @@ def main(
     load: bool,
     backend: str,
     no_fixed_rule: bool,
-    python: str,
+    apart: bool,
     copies: tuple[int, ...],
 ) -> None:
     compared = {percent: count for percent, count in zip(PERCENTS, copies, strict=True) if count}
     cores = sorted(os.sched_getaffinity(0))
-    write_zoo(folder / "zoo", python, compared, backend)
+    write_zoos(folder, compared, backend)
     for core in cores if load else []:
         multiprocessing.Process(target=burst_for_ever, args=[core], daemon=True).start()
-    flags = ["--zoo", folder / "zoo", "--backend", backend, "--batch-size", BATCH_SIZE]
-    flags += ["--python", python, "--workers", len(cores), "--threads", 1]
-    arms = ["--baseline-env", "SLOWED=0", "--candidate-env", "SLOWED=1"]
-    benchfleet("compare", *flags, *arms, "--results", folder / "compared", exits=(0, 1))
+    flags = ["--backend", backend]
+    arms = ["--baseline-zoo", folder / "before", "--candidate-zoo", folder / "after"]
+    arms += ["--candidate-env", "UNUSED=1"] * apart
+    benchfleet("compare", *flags, *arms, "--results", folder / "compared", exits=(0, 1, 3))
     rows = rows_of(folder / "compared")
     seconds_per_case = fmean(row.wall_s for row in rows)
     ruled = {} if no_fixed_rule else fixed_rule(folder, flags, seconds_per_case, list(compared))
 
     print(f"{seconds_per_case:.1f} s for each case, on average")
+    print(f"contention: {fmean(row.contention for row in rows):.3f} on average")
     for percent in compared:
         cases = [row for row in rows if percent_of(row.model) == percent]
         ratios = [ratio for name, ratio in ruled.items() if percent_of(name) == percent]

@@ -4,7 +4,6 @@ Run as a script, it prints how many additions make each of the given slowdowns.
 """
 
 import json
-import os
 import sys
 from functools import cache
 from importlib.util import module_from_spec, spec_from_file_location
@@ -50,7 +49,7 @@ def imported(source: str) -> ModuleType:
 
 
 def build(params: dict) -> Slowed:
-    ADDED["additions"] = params["additions"] if os.environ.get("SLOWED") == "1" else 0
+    ADDED["additions"] = params["additions"]
     return Slowed(imported(params["source"]).build(scale="tiny"))
 
 
@@ -79,6 +78,5 @@ def work_for(params: dict, batch_size: int, slowdowns: list[float], backend: str
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
     with torch.no_grad():
         print(json.dumps(work_for(*json.loads(sys.argv[1]))))

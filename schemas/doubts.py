@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 # It stands beside the columns, for an accuracy case's pass.
 ACCURACY = "accuracy"
 STARTS = ("cold_start_s", "compile_s")
-_STEP = ("latency_ms", "speedup", "ttft_ms", "tpot_ms", "tokens_per_s")
+_STEP = ("latency_ms", "mean_latency_ms", "speedup", "ttft_ms", "tpot_ms", "tokens_per_s")
 _TIMED = (*_STEP, *STARTS)
 _ALL = (*_TIMED, "peak_memory_bytes", ACCURACY)
 

@@ -224,6 +224,7 @@ class Row(Schema):
     mean_ratio_high: float | None = None
     mean_ratio_confidence: float | None = None
     mean_latency_ms: float | None = None
+    longest_period: Whole | None = None
     baseline_mean_latency_ms: float | None = None
     baseline_latency_ms: float | None = None
     baseline_ttft_ms: float | None = None

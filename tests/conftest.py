@@ -45,6 +45,8 @@ def private_locks(tmp_path_factory):
     """Tests neither wait for real runs on this host nor join a cluster that the shell names."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BENCHFLEET_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        # Both of pytest's processes share it, as two runs of one user would.
+        patch.setenv("BENCHFLEET_CACHE_DIR", str(tmp_path_factory.getbasetemp().parent / "cache"))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.delenv("RAY_ADDRESS", raising=False)
         yield

@@ -13,6 +13,7 @@ class Metric(NamedTuple):
 
 METRICS = {
     "latency": Metric(("latency_ms",)),
+    "mean": Metric(("mean_latency_ms",)),
     "ttft": Metric(("ttft_ms",)),
     "tpot": Metric(("tpot_ms",)),
     "tokens_per_s": Metric(("tokens_per_s",), higher_is_better=True),

@@ -30,7 +30,7 @@ _VERDICT_COLUMNS = (
     *("cold_start_ratio", "cold_start_ratio_low", "cold_start_ratio_high"),
     *("memory_ratio", "memory_ratio_low", "memory_ratio_high"),
     *("baseline_torch_version", "torch_version", "alternation", "status", "suspect", "case_id"),
-    "batch_size",
+    *("batch_size", "longest_period"),
     *(
         f"{m}_ratio{end}"
         for m in ("mean", "ttft", "tpot")

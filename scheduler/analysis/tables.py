@@ -182,6 +182,10 @@ VERDICTS = (
     _ratio("first token", "ttft_ratio"),
     _ratio("later token", "tpot_ratio"),
     Column("pairs", "pairs"),
+    # A slow step that is rarer than this may have gone unseen.
+    Column(
+        "steps seen", "longest_period", printed=lambda one: (one["longest_period"] or 200) < 200
+    ),
     Column("baseline ms", "baseline_latency_ms"),
     Column("candidate ms", "latency_ms", printed=_never),
     _ratio("cold start", "cold_start_ratio"),

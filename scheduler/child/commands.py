@@ -26,6 +26,7 @@ from .compiler import (
 )
 from .measure import peak
 from .measure.contention import Waiting
+from .measure.threads import on_their_own_cores
 from .model import input_sets, quantization
 from .model.input_sets import bundle, sources
 from .model.loaded_model import LoadedModel
@@ -155,13 +156,15 @@ class CaseCommands(protocol.Commands):
     def count_calls(self) -> protocol.CallCounts:
         return call_counts.count_calls(lambda: self._workload.step("backend")())
 
-    def attribute(self, steps: int) -> list[tuple[protocol.Part, float]]:
-        with cudagraphs.not_replayed(self._spec):
-            return attribution.attribute(self._workload, self._loaded, steps, self._device)
+    def attribute(self, steps: int, mean: bool) -> list[tuple[protocol.Part, float]]:
+        with cudagraphs.not_replayed(self._spec), on_their_own_cores(self._busy_threads):
+            return attribution.attribute(self._workload, self._loaded, steps, self._device, mean)
 
     def time_block(self, side: Side, steps: int) -> protocol.Block:
         compilations = compile_counters.compilations()
-        with self._restoring_inputs(), Waiting(self._spec.workload == "job") as waiting:
+        is_job = self._spec.workload == "job"
+        placed = on_their_own_cores(1 if is_job else self._busy_threads)
+        with self._restoring_inputs(), placed, Waiting(is_job) as waiting:
             block = self._workload.time(side, steps, self._device)
         if compile_counters.compilations() != compilations and side == "backend":
             block = replace(block, recompiled=compile_counters.last_recompile_reason())
@@ -221,6 +224,10 @@ class CaseCommands(protocol.Commands):
                     self._workload.step(side)()
                     self._device.synchronize()
         profile.export_chrome_trace(path)
+
+    @property
+    def _busy_threads(self) -> int:
+        return torch.get_num_threads() if self._spec.device == "cpu" else 1
 
     def _build(self, spec: Spec) -> LoadedModel:
         return programs.build(self._code, spec)

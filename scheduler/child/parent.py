@@ -3,10 +3,12 @@
 It never touches an accelerator or runs a model, since neither CUDA nor OpenMP survives a fork.
 """
 
+import ctypes
 import faulthandler
 import gc
 import json
 import os
+import random
 import socket
 import sys
 import tempfile
@@ -23,9 +25,11 @@ from ...schemas.failure import Failure
 from . import warming
 from .compiler import autotuning
 from .errors import failure_for
-from .protocol import Exit, NewCase, RankProtocol, WarmUp
+from .protocol import Exit, NewCase, NewTwin, RankProtocol, WarmUp
 
 _MAX_REQUEST = 1 << 16
+_PR_SET_CHILD_SUBREAPER = 36
+_BALLAST: list[bytes] = []
 _CACHE_VARIABLES = (
     "TORCHINDUCTOR_CACHE_DIR",
     "TRITON_CACHE_DIR",
@@ -43,20 +47,74 @@ def serve(control_fd: int) -> None:
     control = socket.socket(fileno=control_fd)
     control.set_inheritable(False)
     point_caches_at(f"{tempfile.gettempdir()}/parent-cache")
-    _answer(control, lambda: warming.warm(WarmUp(**json.loads(control.recv(_MAX_REQUEST)))))
+    request = WarmUp(**json.loads(control.recv(_MAX_REQUEST)))
+    # Imports make many objects and little garbage, and collecting takes a fifth of their time.
+    gc.disable()
+    _answer(control, partial(warming.warm, request, point_caches_at))
     # Otherwise each child's collector would walk, and so copy, every page of the parent.
     gc.freeze()
+    gc.enable()
+    _take_requests(control)
+
+
+def _take_requests(control: socket.socket) -> None:
     while True:
         message, fds, _, _ = socket.recv_fds(control, _MAX_REQUEST, 2)
         if not message:
             return
-        request = NewCase(**json.loads(message))
-        if not request.fork or (pid := os.fork()) == 0:
-            _become_case_process(control, fds[0], fds[1], request)
+        fields = json.loads(message)
+        request = NewCase(**fields) if "fork" in fields else NewTwin(**fields)
+        if (isinstance(request, NewCase) and not request.fork) or (pid := os.fork()) == 0:
+            control.close()
+            if isinstance(request, NewTwin):
+                _become_twin(socket.socket(fileno=fds[0]), request)
+            _become_case_process(fds[0], fds[1], request)
         for fd in fds:
             os.close(fd)
-        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        control.sendall(_line({"reply": Exit("case", code)}))
+        if isinstance(request, NewCase):
+            control.sendall(_line({"reply": Exit("case", _exit_code_of(pid))}))
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def _exit_code_of(pid: int) -> int:
+    """Twins that have ended, and a twin's orphans, are reaped on the way."""
+    while (ended := os.wait())[0] != pid:
+        pass
+    return os.waitstatus_to_exitcode(ended[1])
+
+
+def _become_twin(control: socket.socket, request: NewTwin) -> NoReturn:
+    try:
+        control.set_inheritable(False)
+        if sys.platform == "linux":
+            # Its cases' orphans stay below it, and so are told from those of another twin.
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _answer(control, partial(_prepare_twin, request))
+        _take_requests(control)
+    finally:
+        os._exit(0)
+
+
+def _prepare_twin(request: NewTwin) -> int | None:
+    if request.shuffles:
+        chance = random.SystemRandom()
+        # Small blocks fill some of the heap's holes, and a large one moves its top.
+        sizes = [int(2 ** chance.uniform(3, 14)) for _ in range(chance.randrange(2000))]
+        _BALLAST.extend(map(bytes, [*sizes, chance.randrange(1 << 17, 1 << 21)]))
+    if request.libraries:
+        from .compiler.backends import ignore_the_models_own_compiling
+        from .model.preloading import preload
+
+        ignore_the_models_own_compiling()
+        gc.disable()
+        if not preload(request.libraries):
+            return None
+        # They are not frozen: a cold start pays for walking them, as if it had imported them.
+        gc.collect()
+        gc.enable()
+    return os.getpid()
 
 
 def point_caches_at(folder: str) -> None:
@@ -75,12 +133,9 @@ def _point_debug_output_at(folder: str) -> None:
         config.debug_dir_root = f"{folder}/compile/torch_compile_debug"  # type: ignore[attr-defined]
 
 
-def _become_case_process(
-    control: socket.socket, channel_fd: int, log_fd: int, request: NewCase
-) -> NoReturn:
+def _become_case_process(channel_fd: int, log_fd: int, request: NewCase) -> NoReturn:
     code = 1
     try:
-        control.close()
         # In a group of its own, a model that signals its group cannot reach the parent.
         if os.getpgrp() != os.getpid():
             os.setpgid(0, 0)

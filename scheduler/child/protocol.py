@@ -65,6 +65,8 @@ class WarmUp:
     dynamo: bool
     inductor: bool
     ranks: bool = False
+    # Where the toolchain's files are kept between invocations.
+    toolchain_cache: str | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,18 @@ class NewCase:
     tmp: str
     cache: str
     is_rank: bool = False
+
+
+@dataclass(frozen=True)
+class NewTwin:
+    """It asks a warm parent to fork another, which takes its requests on a socket of its own.
+
+    The twin imports `libraries`, and replies with its id, or with None if it cannot be used.
+    """
+
+    libraries: list[str]
+    # Whether it moves its heap by chance, as a process that was started anew would have it.
+    shuffles: bool = False
 
 
 @dataclass(frozen=True)
@@ -421,8 +435,8 @@ class Commands(Protocol):
     def count_calls(self) -> CallCounts:
         """Makes the first call under a backend that uses dynamo, and counts its Python calls."""
 
-    def attribute(self, steps: int) -> list[tuple[Part, float]]:
-        """Returns the milliseconds of each part in a typical one of these steps of the backend."""
+    def attribute(self, steps: int, mean: bool) -> list[tuple[Part, float]]:
+        """Returns each part's milliseconds in a typical step of the backend, or in the mean one."""
 
     def time_block(self, side: Side, steps: int) -> Block: ...
 

@@ -1,17 +1,13 @@
 """The costs that a machine pays once, and that therefore belong in no model's cold start."""
 
 import importlib
-import os
 import platform
-import sys
-import tempfile
 import time
-import zlib
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
-from .errors import describe_error
 from .protocol import ParentReady, Versions, WarmUp
+from .toolchain import Toolchain
 
 # What the first torch.compile would otherwise import on the clock.
 _COMPILER_MODULES = (
@@ -33,15 +29,16 @@ _COMPILER_SETUP = (
     ("torch._inductor.codecache", "torch_key"),
     ("torch._inductor.runtime.triton_compat", "triton_key"),
 )
-_EMPTY_KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float* x) {}'
 
 
-def warm(request: WarmUp) -> ParentReady:
+def warm(request: WarmUp, point_caches_at: Callable[[str], None]) -> ParentReady:
     dynamo, inductor = request.dynamo, request.inductor
     started = time.perf_counter()
     import torch
 
-    helper = _begin_headers() if inductor else None
+    if toolchain := Toolchain(request.toolchain_cache) if inductor else None:
+        point_caches_at(f"{toolchain.folder}/parent-cache")
+        toolchain.begin()
     importlib.import_module(".commands", __package__)
     if dynamo or inductor:
         importlib.import_module("torch._dynamo")
@@ -55,8 +52,8 @@ def warm(request: WarmUp) -> ParentReady:
     versions = Versions(
         import_s, torch.__version__, built.git_version, python, built.cuda, built.hip
     )
-    toolchain = _prepare_toolchain(helper) if inductor else (None, None)
-    return ParentReady(versions, platform.libc_ver()[0], *toolchain)
+    prepared = toolchain.finish() if toolchain else (None, None)
+    return ParentReady(versions, platform.libc_ver()[0], *prepared)
 
 
 def _import_compiler() -> None:
@@ -67,54 +64,3 @@ def _import_compiler() -> None:
     for name, function in _COMPILER_SETUP:
         with suppress(ImportError, AttributeError, RuntimeError):
             getattr(importlib.import_module(name), function)()
-
-
-def _build_empty_kernel() -> None:
-    """This makes inductor probe the vector ISA and precompile its headers, under file locks."""
-    from torch._inductor.codecache import CppPythonBindingsCodeCache
-
-    CppPythonBindingsCodeCache.load_pybinding(["float*"], _EMPTY_KERNEL)
-
-
-def _begin_headers() -> int | None:
-    """Headers take longest, so a child builds them while we import. Returns the child's id."""
-    config = importlib.import_module("torch._inductor.codecache").config
-    if not _mark("began"):
-        return None
-    if helper := os.fork():
-        return helper
-    try:
-        # Should the probe disagree, these headers are for other flags, and go unused.
-        config.cpp.vec_isa_ok = True
-        _build_empty_kernel()
-    finally:
-        os._exit(0)
-
-
-def _prepare_toolchain(helper: int | None) -> tuple[float | None, str | None]:
-    """Returns the seconds that it took, or else its error."""
-    try:
-        _build_empty_kernel()
-    except Exception as error:
-        # Only the worker knows whether its cases need C++ at all.
-        return None, describe_error(error)
-    finally:
-        if helper:
-            os.waitpid(helper, 0)
-    _mark("ended")
-    return _marker("ended").stat().st_mtime - _marker("began").stat().st_mtime, None
-
-
-def _marker(event: str) -> Path:
-    """Parents that share a folder share the work, so it is timed from whichever got there first."""
-    build = zlib.crc32(str(sys.modules["torch"].__file__).encode())
-    return Path(tempfile.gettempdir(), f"toolchain-{build}-{event}")
-
-
-def _mark(event: str) -> bool:
-    """Says whether this parent is the first to get there."""
-    try:
-        _marker(event).touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True

@@ -99,7 +99,9 @@ class Driver:
                     record.pass_over(case, "skipped", room.why)
                 return
             progress.say(f"preparing {min(len(places), useful)} worker(s)")
-            pool = WorkerPool(executor, demand, wait_s, progress.warn, interrupted)
+            pool = WorkerPool(
+                executor, demand, wait_s, progress.warn, interrupted, progress.working
+            )
             config = replace(self._worker_config(record, executor), terminal=terminal)
             ready = pool.start(places, config, useful, room.nodes_to_come)
             record.open()

@@ -143,9 +143,12 @@ class EventLoop:
     def _assignment(self, task: Task) -> Assignment:
         share = self._budget.time_share(self._dispatcher.open_cases, self._dispatcher.workers)
         links = (link for worker in task.workers[1:] if (link := self._ready[worker].link))
-        return Assignment(task.case, self._record.plan.models[task.case.model], share, (*links,))
+        waiting = max(0, self._dispatcher.open_cases / self._dispatcher.workers - 1)
+        model = self._record.plan.models[task.case.model]
+        return Assignment(task.case, model, share, (*links,), cases_waiting=waiting)
 
     def _on_ready(self, worker: str, ready: Ready) -> None:
+        self._progress.working(worker, None)
         self._progress.say(
             f"worker {worker} is ready on {ready.node}: {ready.device_name}, "
             f"{ready.threads} thread(s) on cores {_ranges(ready.cores)}"
@@ -167,7 +170,8 @@ class EventLoop:
             so_far = update.so_far or self._updates[worker].so_far
             self._updates[worker] = replace(update, so_far=so_far)
             self._heartbeats.updated(worker, update)
-            self._progress.working(worker, f"{task.case.model}: {update.phase}")
+            doing = "; ".join(filter(None, [update.phase, update.progress]))
+            self._progress.working(worker, f"{task.case.model}: {doing}")
 
     def _on_lost(self, worker: str, cause: str) -> None:
         for name in self._lanes_of(worker):

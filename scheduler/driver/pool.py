@@ -56,7 +56,9 @@ class WorkerPool:
         wait_s: float,
         warn: Warn,
         interrupted: Callable[[], bool],
+        preparing: Callable[[str, str], None] = lambda worker, phase: None,
     ) -> None:
+        self._preparing = preparing
         self._executor, self._demand, self._wait_s = executor, demand, wait_s
         self._warn, self._interrupted = warn, interrupted
         self._members: dict[str, _Member] = {}
@@ -150,12 +152,17 @@ class WorkerPool:
                 member.ready, member.starts = event, 0
             case Refused(cause):
                 self.retire(worker, cause)
-            case Update(notices=notices):
-                for message in notices:
-                    self._warn(message)
+            case Update():
+                self._hear(worker, event)
             case Lost(cause):
                 self._replace(worker, cause)
         return heard
+
+    def _hear(self, worker: str, update: Update) -> None:
+        if update.phase and not self._members[worker].ready:
+            self._preparing(worker, update.phase)
+        for message in update.notices:
+            self._warn(message)
 
     def retire(self, worker: str, cause: str) -> None:
         if worker in self._members:

@@ -13,10 +13,17 @@ from benchfleet.scheduler.scenarios.base import TimedScenario
 from benchfleet.scheduler.scenarios.generation import note_tokens
 from benchfleet.scheduler.scenarios.peak import note_peak
 from benchfleet.scheduler.scenarios.timing import intervals
-from benchfleet.scheduler.scenarios.timing.rounds import Timing, time_in_turns
+from benchfleet.scheduler.scenarios.timing.rounds import SHORTEST_BUDGET_S, Timing, time_in_turns
+from benchfleet.scheduler.scenarios.timing.stalls import (
+    LONGEST_PERIOD,
+    has_stalls,
+    mean_of,
+    own_samples,
+)
 from benchfleet.scheduler.scenarios.timing.warm_up import (
     BLOCK_MS,
     DEFAULT_BUDGET_S,
+    MAX_BLOCK_STEPS,
     steps_per_block,
     warm_up,
 )
@@ -26,11 +33,14 @@ from benchfleet.schemas.doubts import Doubt
 # NVML's energy counter moves only about ten times a second.
 _ENERGY_PASS_MS = 1000
 _WARMUP_SHARE_OF_BUDGET = 0.25
+_MEAN_SHARE_OF_BUDGET = 0.25
 # Short, since what is left of warming up slows both arms alike, and only in the first rounds.
 _WARMUP_FOR_TURNS_S = 0.06
 MAX_TURN_STEPS = 15
 # On a shared host, the machine's speed changes within ten milliseconds.
 TURN_MS = 4
+# Between turns a second core falls idle, and the first step of a turn pays for waking it.
+_TURN_OF_THREADS_MS = 12
 _UPSTREAMS_WARMUP_STEPS = 5
 
 
@@ -42,6 +52,7 @@ class Performance(TimedScenario):
         with self.attempt.setup.parents.empty_folder() as cache:
             with self.started(cache), self.attempt.alone():
                 timing, settled = self._steady_state()
+                self._note_mean(timing)
                 self.finish()
                 self._untimed_passes(median(timing.samples("backend")))
             if self.attempt.method.warm_start:
@@ -72,7 +83,11 @@ class Performance(TimedScenario):
         self.attempt.enter("warm-up")
         warmup = warm_up(self.process.commands.time_block, "backend", _WARMUP_FOR_TURNS_S)
         self._note_graphs()
-        return steps_per_block(warmup.step_ms, MAX_TURN_STEPS, TURN_MS), self.attempt.method.repeat
+        has_threads = self.row.device == "cpu" and (self.row.threads or 1) > 1
+        most, turn_ms = (
+            (MAX_BLOCK_STEPS, _TURN_OF_THREADS_MS) if has_threads else (MAX_TURN_STEPS, TURN_MS)
+        )
+        return steps_per_block(warmup.step_ms, most, turn_ms), self.attempt.method.repeat
 
     def time(self, side: Side, steps: int) -> Block:
         block = super().time(side, steps)
@@ -128,6 +143,22 @@ class Performance(TimedScenario):
         warm = all(warmup.settled for warmup in warmups.values()) or timing.is_level
         return timing, warm and not timing.drifts
 
+    def _note_mean(self, timing: Timing) -> None:
+        """Both sides step one optimizer, so its rare slow steps fall on either by chance.
+
+        Where there may be some, the backend therefore takes a longer stretch on its own.
+        """
+        method, blocks = self.attempt.method, [one["backend"] for one in timing.rounds]
+        samples, steps = own_samples(blocks), len(blocks[0].samples_ms)
+        may_stall = self.row.mode == "training" or has_stalls(samples)
+        if may_stall and not method.repeat:
+            self.attempt.enter("timing the mean step")
+            within_ms = 1000 * _MEAN_SHARE_OF_BUDGET * (method.time_budget_s or SHORTEST_BUDGET_S)
+            wanted = min(2 * LONGEST_PERIOD, int(within_ms / median(samples)))
+            if wanted >= min(len(samples), LONGEST_PERIOD):
+                samples = own_samples(self.time("backend", steps) for _ in range(0, wanted, steps))
+        self._mean = mean_of(samples), len(samples)
+
     def _as_upstream_times(self) -> tuple[Timing, bool]:
         for side in SIDES:
             self.process.commands.time_block(side, _UPSTREAMS_WARMUP_STEPS)
@@ -181,6 +212,7 @@ class Performance(TimedScenario):
             speedup = median(timing.samples("eager")) / latency
         half_width = intervals.median_half_width(timing.medians("backend"))
         row.latency_ms, row.speedup = latency, speedup
+        row.mean_latency_ms, row.longest_period = self._mean
         row.latency_low_ms, row.latency_high_ms = intervals.around(latency, half_width)
         row.speedup_low, row.speedup_high = intervals.around(speedup, timing.half_width)
         cuts = quantiles(samples, n=100, method="inclusive") if samples[1:] else samples * 99

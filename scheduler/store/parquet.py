@@ -1,7 +1,7 @@
 """Rows as Arrow tables, with a column for each field of `Row`, and those as Parquet files."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import chain
 from operator import itemgetter
 from types import NoneType, UnionType
@@ -96,6 +96,10 @@ def values(column: pa.ChunkedArray) -> list[Any]:
     is_alike = len(column) > 1 and column.slice(1).equals(column.slice(0, len(column) - 1))
     if is_alike and not pa.types.is_nested(column.type):
         return values(column.slice(0, 1)) * len(column)
+    if pa.types.is_timestamp(column.type) and column.type.tz in ("UTC", "Etc/UTC"):
+        # To convert a zone, pyarrow would import pandas and need a database of zones.
+        times = column.cast(pa.timestamp(column.type.unit)).to_pylist()
+        return [time and time.replace(tzinfo=UTC) for time in times]
     has_maps = "map<" in str(column.type)
     return list(column.to_pylist(maps_as_pydicts="strict" if has_maps else None))
 

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from benchfleet.model_zoo.libraries import large_libraries
 from benchfleet.model_zoo.source import code_digest, code_files, text_digest
 from benchfleet.scheduler.child.protocol import DeviceFacts, FirstCall, Imports, Spec, StoredSpec
 from benchfleet.scheduler.resolving import Resolved, resolve
@@ -51,7 +53,9 @@ class Attempt:
         arm: Arm | None = None,
         name: str = "",
         replica: int = 0,
+        shares_its_parent: bool = False,
     ) -> None:
+        self._shares_its_parent = shares_its_parent
         self.setup, self.assignment, self._name = setup, assignment, name
         config, arm, self.use = setup.config, arm or Arm(), setup.parents.use
         self.model = arm.model_from(assignment.model) or assignment.model
@@ -84,6 +88,7 @@ class Attempt:
         # The one whose phase and last words explain a failure.
         self.last_part = self
         self._phase: str | None = None
+        self.so_far: str | None = None
         self._frozen_before_s = clock.frozen_s()
         self._output_reported_at, self._chunks = 0.0, 0
 
@@ -97,6 +102,13 @@ class Attempt:
         if isinstance(self._resolved, Failure):
             raise CaseEnded.of(self._resolved)
         return self._resolved
+
+    @cached_property
+    def libraries(self) -> tuple[str, ...]:
+        """Its parent may import these ahead of it."""
+        if self.model.problem or self.setting.parallel:
+            return ()
+        return large_libraries(self.model, self.setup.folder_of(self.model))
 
     def fill(self, reply: object) -> None:
         """Copies each field that is named like a column. `suspect` adds to what the row has."""
@@ -135,6 +147,11 @@ class Attempt:
 
     def enter(self, phase: str) -> None:
         self._phase = f"{phase} of {self._name}" if self._name else phase
+        self._report()
+
+    def tell(self, so_far: str) -> None:
+        """The driver shows this beside each later phase."""
+        self.so_far = so_far
         self._report()
 
     @contextmanager
@@ -247,7 +264,12 @@ class Attempt:
     def _process(self, supervision: Supervision, cache: Path | None) -> Iterator[AnyProcess]:
         setup = self.setup
         if not self.setting.parallel:
-            with setup.parents.process(self.runtime, supervision, cache) as process:
+            if self.libraries:
+                setup.note_environment(self.runtime)
+            sharing = self._shares_its_parent
+            with setup.parents.process(
+                self.runtime, supervision, cache, False, self.libraries, sharing
+            ) as process:
                 yield process
             return
         assert setup.links is not None
@@ -341,7 +363,8 @@ class Attempt:
     def _report(self) -> None:
         """Tells the driver where the case is, in case this worker is lost."""
         tail = self.supervision.log.tail()
-        self.setup.outbox.report(Update(self.row.case_id, self._phase, tail, lane=self.use.number))
+        update = Update(self.row.case_id, self._phase, tail, lane=self.use.number)
+        self.setup.outbox.report(replace(update, progress=self.so_far))
 
     def _report_output(self) -> None:
         # At once for the first few chunks, which may be a model's last words; then at a pace.

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,14 +33,17 @@ class Check:
     advice: str | None = None
 
 
-def examine(python: str | None) -> list[Check]:
+def examine(python: str | None, enter: Callable[[str], None] = lambda phase: None) -> list[Check]:
     # Read first, before our own work adds to the load.
     cpus = machine.usable_cpus()
     state = machine.state(cpus[0])
     of_machine = machine_checks(state, len(cpus)) + _limit_checks(state, len(cpus))
     try:
+        enter("importing torch, and preparing the C++ toolchain")
         with lone_process(python, "inductor") as process:
+            enter("measuring the machine's noise")
             noise = _noise(measure_noise(process, _NOISE_BLOCKS).machine_noise)
+            enter("asking torch about its devices")
             cards = _cards(process)
             lanes = suggest_lanes(
                 len(cpus) // max(1, cards), state.available_memory_bytes // max(1, cards)

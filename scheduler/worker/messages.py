@@ -47,6 +47,8 @@ class Assignment:
     # On several devices, the workers of the ranks from 1 on. They hear of it from this one.
     other_ranks: tuple[Address, ...] = ()
     lane: int = 0
+    # Those that have yet to start, for each worker.
+    cases_waiting: float = 0
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ class Update:
     lane: int = 0
     # What to store if the run is interrupted now. It is sent once, and holds until the next.
     so_far: "Outcome | None" = None
+    # What the case has shown so far, for the person who is waiting.
+    progress: str | None = None
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,13 @@ from benchfleet.scheduler.worker.host import gpu_monitor, locks, machine, visibi
 from benchfleet.scheduler.worker.host.cards import Card, NvidiaDriver, first_card
 from benchfleet.scheduler.worker.host.speed_variables import speed_variables
 from benchfleet.scheduler.worker.links import RankLinks
-from benchfleet.scheduler.worker.messages import DEFAULT_TIMEOUT_S, Placement, Ready, WorkerConfig
+from benchfleet.scheduler.worker.messages import (
+    DEFAULT_TIMEOUT_S,
+    Placement,
+    Ready,
+    Update,
+    WorkerConfig,
+)
 from benchfleet.scheduler.worker.outbox import Outbox
 from benchfleet.scheduler.worker.process.case_process import AnyProcess, CaseProcess, Supervision
 from benchfleet.scheduler.worker.process.parents import Parents
@@ -72,6 +78,7 @@ class Setup:
         self._refuse_more_threads_than_cores()
         if not self.placement.gpu:
             return
+        self._enter("importing torch, to find its card")
         if not self.parents.warm(self.probed_runtime).wait_until_warm().versions.torch_cuda:
             # NVIDIA's card, if there is one, is not the one that this torch would use.
             self.driver = self.card = None
@@ -86,14 +93,18 @@ class Setup:
         config, parents = self.config, self.parents
         self._warn_of_placement()
         self.take(config)
+        has_inductor = any(setting.backend in INDUCTOR_BACKENDS for setting in config.settings)
+        self._enter("importing torch" + " and preparing the C++ toolchain" * has_inductor)
         runtimes = map(parents.runtimes.of, reversed(config.settings))
         for runtime in {runtime.python: runtime for runtime in runtimes}.values():
             # So that an interpreter without torch is refused before anything is stored.
             parents.warm(runtime)
         for other in of_other_lanes:
             other.warm(self.probed_runtime)
+        self._enter("measuring the machine's noise")
         for requested in dict.fromkeys(setting.device for setting in config.settings):
             self.devices[requested] = self._probe(requested)
+        self._enter("checking the backends")
         for backend, example in config.examples.items():
             self._check_backend(backend, example.model)
         for setting in config.settings:
@@ -155,6 +166,12 @@ class Setup:
             )
         return self._environments[key]
 
+    def note_environment(self, runtime: Runtime) -> None:
+        """A library may change torch's settings, so a process that has imported none is asked."""
+        if replace(runtime, replica=0) not in self._environments:
+            with self.parents.process(runtime, Supervision(_PROBE_TIMEOUT_S)) as process:
+                self.environment(runtime, process)
+
     def import_model(self, process: AnyProcess, model: Model) -> Declared:
         metadata = model.metadata
         if metadata.requires and (
@@ -167,6 +184,9 @@ class Setup:
     @property
     def _main_device(self) -> DeviceFacts:
         return max(self.devices.values(), key=lambda facts: facts.type != "cpu")
+
+    def _enter(self, phase: str) -> None:
+        self.outbox.report(Update(phase=phase))
 
     def _key(self, setting: Setting) -> tuple[str, str | None, Runtime]:
         return setting.backend, setting.device, self.parents.runtimes.of(setting)

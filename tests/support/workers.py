@@ -41,7 +41,9 @@ class Bench:
                 replace(self.config, method=method, **{"zoos": zoos} | (config or {}))
             )
         links = [*self.others.values()][: (case.setting.world_size or 1) - 1]
-        self.outcome = self.worker.run(Assignment(case, model, time_share, (*links,)), scenario)
+        # More cases will come, so it keeps its interpreters, but they need none of this one's time.
+        assignment = Assignment(case, model, time_share, (*links,), cases_waiting=1e-6)
+        self.outcome = self.worker.run(assignment, scenario)
         return self.outcome.row
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 from ..compiler import backends
@@ -15,7 +16,7 @@ from .events import ProfiledEvent, parts_of_each_step
 
 
 def attribute(
-    workload: Workload, loaded: LoadedModel, steps: int, device: Device
+    workload: Workload, loaded: LoadedModel, steps: int, device: Device, mean: bool = False
 ) -> list[tuple[Part, float]]:
     step = workload.step("backend")
     paths = {id(module): path for path, module in loaded.module.named_modules()}
@@ -31,11 +32,9 @@ def attribute(
         work = partial(time_steps, marked_step, steps, device, workload.restore_inputs)
         events = [*_events(device.profile(work))]
     each = parts_of_each_step(events, kernels, on_device=device.type != "cpu")
+    times = {part: sorted(one[part] / 1e6 for one in each) for part in set().union(*each)}
     # The lower quartile, as in a comparison's own turns: noise only ever adds time.
-    return [
-        (part, sorted(one[part] for one in each)[(len(each) - 1) // 4] / 1e6)
-        for part in {part for one in each for part in one}
-    ]
+    return [(part, fmean(ms) if mean else ms[(len(ms) - 1) // 4]) for part, ms in times.items()]
 
 
 def _events(recorded: Iterable[Any]) -> Iterator[ProfiledEvent]:

@@ -11,6 +11,7 @@ from typing import Self
 
 PROC = Path("/proc")
 CGROUPS = Path("/sys/fs/cgroup")
+_IDLE_S = 5e-5
 _THROTTLED_UNITS_S = {"throttled_usec": 1e-6, "throttled_time": 1e-9}
 # The names of the threads that carry a rank's collectives.
 _CARRIERS = re.compile(r"gloo|nccl|tcpstore", re.IGNORECASE)
@@ -45,10 +46,13 @@ class Waiting:
         ended = self._with_children and after.ended_children_s > before.ended_children_s
         if ended or not after.threads:
             return
-        ran, waited = (
-            sum(now[k] - before.threads.get(name, (0, 0))[k] for name, now in after.threads.items())
-            for k in (0, 1)
-        )
+        spans = [
+            [new - old for new, old in zip(now, before.threads.get(name, (0, 0)), strict=True)]
+            for name, now in after.threads.items()
+        ]
+        ran = sum(ran for ran, _ in spans)
+        # Every thread wakes when a stopped process goes on, and an idle one's wait delays nothing.
+        waited = sum(waited for ran, waited in spans if ran > _IDLE_S)
         # Some kernels count throttled time as waiting too.
         waited_s = max(waited, after.throttled_s - before.throttled_s)
         waited_s += after.stolen_s - before.stolen_s

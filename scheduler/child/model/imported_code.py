@@ -12,11 +12,17 @@ from types import ModuleType
 from ..protocol import Imports
 
 
+@cache
+def note_what_is_ours() -> set[str]:
+    """Whatever is imported after the first call of this counts as the model's."""
+    return {name.partition(".")[0] for name in sys.modules}
+
+
 class ImportWatch:
     """Make it before the model is imported."""
 
     def __init__(self) -> None:
-        self._before = {name.partition(".")[0] for name in sys.modules}
+        self._before = note_what_is_ours()
         self._path = [Path(entry).resolve() for entry in sys.path if entry]
 
     def imports(self, folder: Path, zoo: Path) -> Imports:

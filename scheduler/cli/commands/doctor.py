@@ -15,8 +15,10 @@ def doctor_command(python: str | None, output_format: str) -> ExitCode:
     """
     from dataclasses import asdict
 
+    from benchfleet.scheduler.cli.output.progress import ProgressDisplay
     from benchfleet.scheduler.worker.doctor import examine
 
-    findings = examine(python)
+    with ProgressDisplay() as progress:
+        findings = examine(python, progress.say)
     print_records([asdict(finding) for finding in findings], output_format)
     return ExitCode.FAILED if any(f.state == "fault" for f in findings) else ExitCode.OK

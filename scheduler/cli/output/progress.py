@@ -1,6 +1,8 @@
 """Progress on stderr: a live display on a terminal, and plain lines anywhere else."""
 
 import sys
+import threading
+import time
 from contextlib import suppress
 from typing import Self
 
@@ -14,10 +16,14 @@ from benchfleet.schemas.row import Row
 from benchfleet.schemas.text import without_controls
 
 _WORKERS_SHOWN = 16
+_LONGEST_SILENCE_S = 30.0
 
 
 class ProgressDisplay:
-    def __init__(self) -> None:
+    def __init__(self, longest_silence_s: float = _LONGEST_SILENCE_S) -> None:
+        self._longest_silence_s, self._ended = longest_silence_s, threading.Event()
+        self._began_at = self._said_at = time.monotonic()
+        self._last_said = "starting"
         self._warned: set[str] = set()
         self._activities: dict[str, str] = {}
         self._done = self._total = 0
@@ -36,13 +42,32 @@ class ProgressDisplay:
     def __enter__(self) -> Self:
         if sys.stderr.isatty():
             self._live.start()
+        else:
+            threading.Thread(target=self._break_silences, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
         self._live.stop()
 
     def say(self, message: str) -> None:
-        message = mask(message)
+        self._last_said = message
+        self._print(message)
+
+    def _break_silences(self) -> None:
+        """A log has no live display, and a CI system may end a job that prints nothing."""
+        while not self._ended.wait(self._said_at + self._longest_silence_s - time.monotonic()):
+            if time.monotonic() - self._said_at >= self._longest_silence_s:
+                start = f"after {time.monotonic() - self._began_at:.0f} s"
+                start += f", {self._done} of {self._total} done" if self._total else ""
+                self._print(f"{start}: {' | '.join(self._doing()) or self._last_said}")
+
+    def _doing(self) -> list[str]:
+        shown = sorted(self._activities.copy().items())[:_WORKERS_SHOWN]
+        return [without_controls(mask(f"{who}  {what}".strip())) for who, what in shown]
+
+    def _print(self, message: str) -> None:
+        message, self._said_at = mask(message), time.monotonic()
         # A log on a full disk must not cost the rows that are still to come.
         with suppress(OSError):
             print(without_controls(message), file=sys.stderr, flush=True)
@@ -84,7 +109,4 @@ class ProgressDisplay:
         self.say(f"[{self._done}/{self._total}] {case}: {status}" + (detail and f": {detail}"))
 
     def _render(self) -> Group:
-        shown = sorted(self._activities.copy().items())[:_WORKERS_SHOWN]
-        return Group(
-            self._bar, *(Text(without_controls(f"  {w}  {doing}"), "dim") for w, doing in shown)
-        )
+        return Group(self._bar, *(Text(f"  {line}", "dim") for line in self._doing()))

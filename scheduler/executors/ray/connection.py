@@ -6,9 +6,11 @@ import os
 import secrets
 import site
 import socket
-from contextlib import ExitStack, chdir, closing
+from contextlib import ExitStack, chdir, closing, suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from benchfleet.scheduler.executors.base import Executor, users_environment
 from benchfleet.scheduler.executors.gpus import (
@@ -36,6 +38,12 @@ _LEAN = {
     # Prestarted workers lack our actors' environment, and would never be used.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    # Each of these wakes a server ten times a second, on a core that a case is being timed on.
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "5000",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
 }
 
 
@@ -100,7 +108,16 @@ def _embed(request: GpuRequest, held: ExitStack) -> ChosenGpus:
         )
     finally:
         os.environ["HOME"] = home
+    _end_log_monitor()
     return gpus
+
+
+def _end_log_monitor() -> None:
+    """It looks ten times a second for output to pass on, and cases send theirs another way."""
+    for process in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(word.endswith("log_monitor.py") for word in process.cmdline()):
+                process.kill()
 
 
 def _set_environment(wanted: dict[str, str]) -> None:

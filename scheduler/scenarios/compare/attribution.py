@@ -12,7 +12,7 @@ from statistics import fmean, median, stdev
 from benchfleet.scheduler.child.protocol import Part
 from benchfleet.scheduler.scenarios.timing.student import t_beyond
 from benchfleet.schemas.changes import describe_sources, match_by_sources
-from benchfleet.schemas.evidence import Cause, CauseKind
+from benchfleet.schemas.evidence import Cause, CauseKind, Pass
 
 # After how many pairs the parts are tested.
 LOOKS = (6, 12)
@@ -23,6 +23,8 @@ _SMALLEST_SHARE = 0.05
 _ENOUGH = 0.7
 
 Profile = Mapping[Part, float]
+# Some of the baseline's parts, and those of the candidate that do the same work.
+Sides = tuple[set[Part], set[Part]]
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class Attribution:
         rounds = [one for pair in self.pairs for one in pair.rounds]
         old, new = ({part for one in rounds for part in one[arm]} for arm in (0, 1))
         matched = [({*before}, {*after}) for before, after in match_by_sources(old, new)]
+        matched = _with_replacements_joined(matched)
         if self._graph_break is None:
             return [_group(before, after) for before, after in matched]
         # A break costs more guards and Python, and has the graph around it fused anew.
@@ -123,6 +126,42 @@ def _measure(pair: ProfiledPair, parts: Iterable[Part]) -> tuple[float, float]:
     return median(levels), median(changes)
 
 
+def _with_replacements_joined(matched: list[Sides]) -> list[Sides]:
+    """Work that only the baseline has is set against work that only the candidate has there.
+
+    Apart, the one would read as several times the whole change, and the other as far below zero.
+    """
+    kept: list[Sides] = []
+    by_place: dict[tuple[Pass, str], list[Sides]] = defaultdict(list)
+    for before, after in matched:
+        parts = before | after
+        if (before and after) or _cause_of(parts) == "overhead":
+            kept.append((before, after))
+        else:
+            modules = (module for part in parts for module, _ in part.sources if module)
+            by_place[min(parts).step_pass, min(modules, key=len, default="")].append(
+                (before, after)
+            )
+    # A fused pattern loses its module, and so may stand for whatever else has no counterpart.
+    for step_pass, _ in [place for place in by_place if not place[1]]:
+        unplaced = by_place[step_pass, ""]
+        for place in [one for one in by_place if one[0] == step_pass and one[1]]:
+            if not all(_together(by_place[place])) and all(_together(unplaced + by_place[place])):
+                unplaced += by_place.pop(place)
+    for members in by_place.values():
+        kept += [_together(members)] if all(_together(members)) else members
+    return kept
+
+
+def _together(members: list[Sides]) -> Sides:
+    lost, gained = ({part for one in members for part in one[arm]} for arm in (0, 1))
+    return lost, gained
+
+
+def _operators_of(parts: Iterable[Part]) -> set[str]:
+    return {operator for part in parts for _, operator in part.sources}
+
+
 def _cause_of(parts: Iterable[Part]) -> CauseKind:
     kinds = {part.kind for part in parts}
     if kinds <= {"python", "guards"}:
@@ -134,6 +173,9 @@ def _group(before: set[Part], after: set[Part]) -> _Group:
     parts, detail = frozenset(before | after), None
     if not (before and after):
         detail = f"only in the {'baseline' if before else 'candidate'}"
+    elif _operators_of(before).isdisjoint(_operators_of(after)):
+        gained, lost = (", ".join(sorted(_operators_of(one))) for one in (after, before))
+        detail = f"{gained} in place of {lost}"
     elif len(before) != len(after):
         detail = f"fused differently: {len(before)} call(s) became {len(after)}"
     sources = {source for part in parts for source in part.sources}

@@ -12,6 +12,7 @@ from benchfleet.scheduler.scenarios.compare.pair import ArmProcess
 from benchfleet.scheduler.scenarios.compare.sequential import Judgement
 from benchfleet.scheduler.scenarios.generation import phase_ratios
 from benchfleet.scheduler.scenarios.timing.rounds import contention_of
+from benchfleet.scheduler.scenarios.timing.stalls import has_stalls, own_samples
 from benchfleet.schemas.comparison import ComparedMetric, ComparisonRules
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.status import Verdict
@@ -37,6 +38,8 @@ class Evidence:
         self._judgements: dict[ComparedMetric, Judgement] = {}
         self._measured: list[tuple[Row, Row]] = []
         self._timed: list[Block] = []
+        # The most steps that both arms of a pair took, and whether any arm had very slow ones.
+        self._most_steps, self.has_stalls = 0, False
 
     @property
     def pairs(self) -> int:
@@ -52,6 +55,22 @@ class Evidence:
         return any(one and one.verdict in ("regressed", "improved") for one in judged)
 
     @property
+    def only_the_mean_changed(self) -> bool:
+        mean = self._judgements.get("mean")
+        return bool(mean and mean.verdict in ("regressed", "improved") and not self.time_changed)
+
+    def progress(self, pair_s: float) -> str:
+        """Says what the pairs have shown so far, and about how long the rest will take."""
+        metric = self._open_metrics()[0]
+        ratios = self._ratios[metric]
+        needed = sequential.pairs_to_settle(ratios, self._rules, self._cases)
+        if self.pairs < sequential.SCREENING_PAIRS:
+            needed = sequential.SCREENING_PAIRS
+        left_s = ((needed or sequential.MOST_PAIRS) - self.pairs) * pair_s
+        change = f"{_name_of(metric)} {sequential.estimate(ratios).ratio - 1:+.1%}"
+        return f"{change} after {self.pairs} pair(s), about {math.ceil(left_s)} s left"
+
+    @property
     def decided(self) -> bool:
         return self.pairs > 0 and not self._open_metrics()
 
@@ -59,6 +78,8 @@ class Evidence:
         old, new = (arm.attempt.row for arm in arms)
         self._measured.append((old, new))
         self._timed += arms[1].scenario.timed
+        self._most_steps = max(self._most_steps, min(len(arm.samples_ms) for arm in arms))
+        self.has_stalls |= any(has_stalls(own_samples(arm.scenario.timed)) for arm in arms)
         self._ratios["latency"].append(ratio)
         for metric in ("cold_start", "memory", "mean"):
             before, after = (getattr(row, _COLUMNS[metric]) for row in (old, new))
@@ -86,6 +107,7 @@ class Evidence:
     def _columns(self) -> Row:
         old, row = self.baseline, self._measured[0][1].model_copy()
         row.samples_ms = [sample for block in self._timed for sample in block.samples_ms]
+        row.longest_period = self._most_steps
         row.contention = contention_of(self._timed)
         row.pair_ratios = [*self._ratios["latency"]]
         row.baseline_torch_version = old.torch_version
@@ -128,8 +150,7 @@ class Evidence:
             ]
         metric = min(judged, key=lambda m: _GRAVEST_FIRST.index(self._judgements[m].verdict))
         verdict, ratio = self._judgements[metric].verdict, self._judgements[metric].estimate.ratio
-        name = "mean step" if metric == "mean" else metric.replace("_", " ")
-        reason = f"{name} {ratio - 1:+.1%}"
+        reason = f"{_name_of(metric)} {ratio - 1:+.1%}"
         if verdict == "inconclusive":
             reason += (
                 f", but {self.pairs} pair(s) neither show a change nor rule out "
@@ -156,3 +177,7 @@ class Evidence:
             "it is too noisy for any budget. Use a quieter machine, or a --tolerance above "
             f"{high - 1:.1%}"
         )
+
+
+def _name_of(metric: ComparedMetric) -> str:
+    return "mean step" if metric == "mean" else metric.replace("_", " ")

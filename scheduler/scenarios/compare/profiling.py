@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
-from statistics import median
+from statistics import fmean, median
 
 from benchfleet.scheduler.scenarios.compare.attribution import Profile, ProfiledPair
 from benchfleet.scheduler.scenarios.compare.pair import ArmProcess
@@ -16,7 +16,9 @@ _MOST_ROUNDS = 40
 _FEWEST_ROUNDS = 5
 
 
-def profile_pair(arms: Sequence[ArmProcess], together: bool) -> ProfiledPair:
+def profile_pair(arms: Sequence[ArmProcess], together: bool, period: int = 0) -> ProfiledPair:
+    """Given a `period`, it accounts for the mean step, in one turn of that many steps."""
+    level = fmean if period else level_of
     samples: tuple[list[list[float]], ...] = [], []
     profiles: tuple[list[Profile], ...] = [], []
     order = random.sample(arms, 2)
@@ -25,23 +27,23 @@ def profile_pair(arms: Sequence[ArmProcess], together: bool) -> ProfiledPair:
             for arm in present:
                 arm.scenario.own_processes = len(present)
                 started.enter_context(arm.started())
-            steps = min(arm.steps for arm in present)
+            steps = period or min(arm.steps for arm in present)
             plain = alternate({a.side: partial(a.time_steps, steps) for a in present}, shuffle=True)
             watched = alternate(
-                {a.side: partial(a.attribute, steps) for a in present}, shuffle=True
+                {a.side: partial(a.attribute, steps, bool(period)) for a in present}, shuffle=True
             )
             for timed, (parts, done, spent_s) in islice(
-                zip(plain, watched, strict=True), _MOST_ROUNDS
+                zip(plain, watched, strict=True), 1 if period else _MOST_ROUNDS
             ):
                 for side in parts:
                     samples[side].append(timed.results[side])
                     profiles[side].append(parts[side])
                 if done >= _FEWEST_ROUNDS and spent_s > arms[0].budget_s:
                     break
-    if together:
-        ratio = median(level_of(new) / level_of(old) for old, new in zip(*samples, strict=True))
+    if together or period:
+        ratio = median(level(new) / level(old) for old, new in zip(*samples, strict=True))
     else:
         ratio = median(arms[1].samples_ms) / median(arms[0].samples_ms)
     rounds = zip(profiles[0], samples[0], strict=True)
-    inflation = median(sum(profile.values()) / level_of(plain) for profile, plain in rounds)
+    inflation = median(sum(profile.values()) / level(plain) for profile, plain in rounds)
     return ProfiledPair(ratio, [*zip(profiles[0], profiles[1], strict=False)], inflation)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from benchfleet.scheduler.scenarios.base import Scenario
@@ -13,10 +14,13 @@ from benchfleet.scheduler.scenarios.compare.checkouts import ARM_NAMES, ArmCode,
 from benchfleet.scheduler.scenarios.compare.evidence import Evidence
 from benchfleet.scheduler.scenarios.compare.pair import ArmEnded, ArmProcess
 from benchfleet.scheduler.scenarios.compare.profiling import profile_pair
+from benchfleet.scheduler.scenarios.compare.sequential import SCREENING_PAIRS
+from benchfleet.scheduler.scenarios.timing.stalls import LONGEST_PERIOD
 from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.errors import CaseEnded, Crowded, InfrastructureFault
 from benchfleet.scheduler.worker.messages import TimeShare, end_row
+from benchfleet.scheduler.worker.process.parents import KEPT_REPLICAS
 from benchfleet.schemas.changes import changed_reasons
 from benchfleet.schemas.doubts import Doubt, doubts_of
 from benchfleet.schemas.evidence import Cause, encode_causes
@@ -27,6 +31,10 @@ from benchfleet.schemas.status import Verdict
 from benchfleet.schemas.text import headline_of
 
 BASELINE, CANDIDATE = 0, 1
+# Arms that share their interpreter take it from this many in turn, so that none's luck decides.
+_SHARED_PARENTS = 4
+# Slow steps are mostly an optimizer's, so training may take this long to show one.
+_LOOK_FOR_STALLS_S = 60
 
 
 class Compare(Scenario):
@@ -40,6 +48,7 @@ class Compare(Scenario):
         self._evidence = Evidence(self._rules, config.planned_cases)
         # Why the arms do not take turns, if they do not.
         self._apart: str | None = None
+        self._first_pair_s = 0.0
         self._folders = ExitStack()
         self._caches = ArmCaches(
             lambda: self._folders.enter_context(attempt.setup.parents.empty_folder()),
@@ -63,7 +72,7 @@ class Compare(Scenario):
         try:
             self._run_pairs()
         except ArmEnded as failure:
-            if not (failure.ended.status == "timeout" and self._time_left_s() <= 0):
+            if not self._is_cut_off(failure):
                 return self._judge_failure(failure)
         if not self._evidence.pairs:
             raise CaseEnded("not_run", "the budget was spent before one pair had run: give more")
@@ -74,8 +83,9 @@ class Compare(Scenario):
             )
             self.attempt.setup.outbox.notice(f"{self.attempt.model.name}: {reason}")
         row = self.attempt.row = self._judged_row(self._budget_for)
-        if self._rules.explain and self._evidence.time_changed:
-            row.causes = encode_causes(self._measured_causes(self._evidence.baseline, row))
+        evidence = self._evidence
+        if self._rules.explain and (evidence.time_changed or evidence.only_the_mean_changed):
+            row.causes = encode_causes(self._measured_causes(evidence.baseline, row))
         return None
 
     def _judged_row(self, budget_for: Callable[[int], float] | None) -> Row:
@@ -98,40 +108,63 @@ class Compare(Scenario):
 
     def _measured_causes(self, old: Row, new: Row) -> list[Cause]:
         """Whatever goes wrong here, the verdict stands."""
-        assert new.ratio and new.baseline_latency_ms
+        ratio, baseline_ms, period = new.ratio, new.baseline_latency_ms, 0
+        if self._evidence.only_the_mean_changed:
+            ratio, baseline_ms = new.mean_ratio, new.baseline_mean_latency_ms
+            period = min(new.longest_period or 1, LONGEST_PERIOD)
+        assert ratio and baseline_ms
         breaks = changed_reasons("graph_break", old.graph_break_reasons, new.graph_break_reasons)
         found = Attribution(breaks[0] if breaks else None)
-        why_few = "the budget was spent"
+        why_few = None
         if self.attempt.model.metadata.workload == "job":
             why_few = "a whole job's time is not attributed"
         else:
             try:
-                self._profile_pairs(found, new.ratio)
+                self._profile_pairs(found, ratio, period)
             except (ArmEnded, CaseEnded, InfrastructureFault) as failure:
-                why_few = f"profiling failed: {failure}".partition("\n")[0]
+                if not (isinstance(failure, ArmEnded) and self._is_cut_off(failure)):
+                    why_few = headline_of(f"profiling failed: {failure}")
         if len(found.pairs) >= LOOKS[0]:
-            return found.causes(new.ratio, new.baseline_latency_ms)
+            return found.causes(ratio, baseline_ms)
+        why_few = why_few or (
+            f"the budget was spent after {len(found.pairs)} of the {LOOKS[0]} pairs that a "
+            "profile needs: give a larger --budget"
+        )
         self.attempt.setup.outbox.notice(f"{self.attempt.model.name}: not explained: {why_few}")
         return [Cause("unknown", "unexplained", share=1, detail=why_few)]
 
-    def _profile_pairs(self, found: Attribution, ratio: float) -> None:
+    def _profile_pairs(self, found: Attribution, ratio: float, period: int) -> None:
         parents = self.attempt.setup.parents
         # No cold start is judged here, so each arm compiles only once. Its parents are warm too.
         with parents.empty_folder() as old, parents.empty_folder() as new:
             while not found.decided(ratio) and self._time_left_s() > 0:
-                number = len(found.pairs) % max(self._evidence.pairs, LOOKS[0])
+                done = len(found.pairs)
+                self.attempt.tell(f"{ratio - 1:+.1%}, and profiling pair {done + 1} for its cause")
+                number = done % max(self._evidence.pairs, LOOKS[0])
                 arms = [self._arm(BASELINE, number, old), self._arm(CANDIDATE, number, new)]
                 with self._ready(arms):
-                    found.pairs.append(profile_pair(arms, together=not self._apart))
+                    found.pairs.append(profile_pair(arms, not self._apart, period))
 
     def _time_left_s(self) -> float:
-        return self._share.limit_s - self.attempt.supervision.elapsed_s
+        """It leaves enough for one pair of each case that is waiting, if those are like this."""
+        share, waiting = self._share, self.attempt.assignment.cases_waiting
+        for_others_s = waiting * self._first_pair_s
+        if waiting and not self._first_pair_s:
+            for_others_s = min(share.limit_s / 2, share.limit_s - share.share_s)
+        left_s = share.limit_s - self.attempt.supervision.elapsed_s
+        return left_s if math.isinf(left_s) else left_s - for_others_s
+
+    def _is_cut_off(self, failure: ArmEnded) -> bool:
+        return failure.ended.status == "timeout" and self._time_left_s() <= 0
 
     def _run_pairs(self) -> None:
         attempt, pair_s = self.attempt, 0.0
         while not self._evidence.decided:
-            if attempt.supervision.elapsed_s + pair_s >= self._share.share_s:
+            is_over_share = attempt.supervision.elapsed_s + pair_s >= self._share.share_s
+            if is_over_share or pair_s >= self._time_left_s():
                 return
+            if self._evidence.pairs:
+                attempt.tell(self._evidence.progress(pair_s))
             started = clock.now()
             arms = [
                 self._arm(side, self._evidence.pairs, self._caches.for_next(side))
@@ -147,6 +180,18 @@ class Compare(Scenario):
                 # Pairs of the two kinds differ too much in noise to be judged together.
                 self._evidence = Evidence(self._rules, attempt.setup.config.planned_cases)
             pair_s = clock.now() - started
+            self._first_pair_s = self._first_pair_s or pair_s
+
+    def _steps_to_see_stalls(self) -> tuple[int, float]:
+        """The first pair looks for rare slow steps, and later ones only if it has seen some."""
+        attempt, evidence = self.attempt, self._evidence
+        steps = (
+            2 * LONGEST_PERIOD if evidence.has_stalls else 0 if evidence.pairs else LONGEST_PERIOD
+        )
+        trains = attempt.setting.mode == "training"
+        usual_s = _LOOK_FOR_STALLS_S if trains else pair.DEFAULT_BUDGET_S
+        within_s = attempt.method.time_budget_s or usual_s
+        return steps, min(within_s, self._share.share_s / (2 * SCREENING_PAIRS))
 
     def _cause_in_sharing(self, failure: ArmEnded | Crowded) -> str | None:
         """Says why it may be the other arm's doing. If it is not, it recurs in one arm alone."""
@@ -164,7 +209,9 @@ class Compare(Scenario):
     def _run_pair(self, arms: list[ArmProcess]) -> None:
         with self._ready(arms):
             try:
-                ratio = (pair.one_after_the_other if self._apart else pair.in_turns)(arms)
+                ratio = (pair.one_after_the_other if self._apart else pair.in_turns)(
+                    arms, self._steps_to_see_stalls()
+                )
             finally:
                 self._keep_records(arms)
         code = [ArmCode.of(a.attempt, a.scenario.process.parent.launch.environment) for a in arms]
@@ -179,20 +226,34 @@ class Compare(Scenario):
     def _ready(self, arms: list[ArmProcess]) -> Iterator[None]:
         parents = self.attempt.setup.parents
         # Both start at once, and both are quiet before either is timed.
-        for wait in (parents.start, parents.warm):
-            for arm in arms:
-                wait(arm.attempt.runtime)
+        for arm in arms:
+            parents.start(arm.attempt.runtime)
+        arms[0].attempt.enter("importing")
+        parents.warm_all([(arm.attempt.runtime, arm.attempt.libraries) for arm in arms])
         for limits in (arm.attempt.supervision for arm in arms):
             limits.started = clock.now()
             limits.timeout_s = min(limits.timeout_s, self._time_left_s())
         try:
             yield
         finally:
-            parents.make_room()
+            is_needed_again = self.attempt.assignment.cases_waiting or self._rules.explain
+            parents.make_room(KEPT_REPLICAS if is_needed_again or self._share_parents else 0)
+
+    @cached_property
+    def _share_parents(self) -> bool:
+        """If both arms fork from one interpreter, its luck is the same for both, and cancels."""
+        whole = self.attempt
+        old, new = (Attempt(whole.setup, whole.assignment, arm) for arm in self._arms)
+        has_ranks = old.setting.parallel or new.setting.parallel
+        return old.runtime == new.runtime and whole.setup.parents.fork and not has_ranks
 
     def _arm(self, side: int, number: int, cache: Path | None = None) -> ArmProcess:
-        whole, name = self.attempt, f"{ARM_NAMES[side]} {number + 1}"
-        part = Attempt(whole.setup, whole.assignment, self._arms[side], name, 2 * number + side)
+        whole, name, replica = self.attempt, f"{ARM_NAMES[side]} {number + 1}", 2 * number + side
+        if shared := self._share_parents:
+            # Screening raises no alarm, so one interpreter will do for it.
+            replica = 0 if number < SCREENING_PAIRS else number % _SHARED_PARENTS
+        part = Attempt(whole.setup, whole.assignment, self._arms[side], name, replica, shared)
+        part.so_far = whole.so_far
         return ArmProcess(part, side, cache)
 
     def _keep_records(self, arms: list[ArmProcess]) -> None:

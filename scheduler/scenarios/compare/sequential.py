@@ -7,7 +7,7 @@ list of looks, so looking after each batch of pairs does not add to them.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 
 from benchfleet.scheduler.scenarios.timing.student import t_beyond
 from benchfleet.schemas.comparison import ComparisonRules
@@ -97,7 +97,8 @@ def judge(
     alarm = _Alarm.under(rules, cases)
     fresh = ratios[SCREENING_PAIRS:]
     last = last or len(ratios) >= MOST_PAIRS
-    if not (last or len(ratios) == SCREENING_PAIRS or len(fresh) in CONFIRMING_PAIRS):
+    is_screening = len(ratios) >= SCREENING_PAIRS and len(fresh) < CONFIRMING_PAIRS[0]
+    if not (last or is_screening or len(fresh) in CONFIRMING_PAIRS):
         return None
 
     if len(fresh) < CONFIRMING_PAIRS[0]:
@@ -109,11 +110,17 @@ def judge(
             return change
 
     bounds = estimate(judged, miss_tail)
-    if only_alarms and bounds.ratio < 1 + rules.tolerance:
+    # A stall of the machine's is in one pair, and one of the model's is in most.
+    if only_alarms and median(judged) < 1 + rules.tolerance:
         return Judgement("pass", bounds)
     if bounds.high is not None and bounds.high < 1 + rules.tolerance:
         # A smaller change is worth going on for only if the most pairs may show it.
-        looks_slower = bounds.ratio > 1 + max(SMALLEST_CHANGE, rules.tolerance / 3)
+        smaller = max(SMALLEST_CHANGE, rules.tolerance / 3)
+        looks_slower = bounds.ratio > 1 + smaller
+        if is_screening:
+            # Few pairs may understate it by much, so they must look better to end the case.
+            share = len(ratios) / (2 * SCREENING_PAIRS)
+            looks_slower = estimate(ratios).ratio > 1 + smaller * share
         promising = (
             looks_slower and (len(fresh) < _PAIRS_TO_GIVE_UP or _may_yet_show(judged, alarm))
         ) or alarm.change_shown(judged, CONFIRMING_PAIRS[-1])

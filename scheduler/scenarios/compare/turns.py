@@ -23,7 +23,6 @@ MAX_ROUNDS = 1000
 _PROCESS_SCATTER = 0.005
 # A case gets only so many pairs, so one is worth this much even if it was quick to start.
 _LEAST_SETUP_S = 2.0
-_UNCAPPED = 0.97
 
 
 @dataclass(frozen=True)
@@ -64,12 +63,6 @@ def level_of(samples: list[float]) -> float:
     return sorted(samples)[(len(samples) - 1) // 4]
 
 
-def mean_of(samples: list[float]) -> float:
-    """It sees what slows only some steps. The very slowest are mostly the machine's doing."""
-    cap = sorted(samples)[math.ceil(_UNCAPPED * (len(samples) - 1))]
-    return fmean(min(sample, cap) for sample in samples)
-
-
 def take_turns(
     sides: Sequence[TimeSteps],
     steps: int,
@@ -77,10 +70,12 @@ def take_turns(
     setup_s: float,
     rounds: int | None = None,
     clock: Callable[[], float] = time.monotonic,
+    at_least: tuple[int, float] = (0, 0),
 ) -> Turns:
     """Unless `rounds` fixes it, it stops on the scatter of the ratios, never on their size.
 
-    `setup_s` is what it took to start the two processes.
+    `setup_s` is what it took to start the two processes. `at_least` is a number of steps that each
+    side is to take in any case, and the most seconds to spend on reaching it.
     """
     turns = Turns([], [], random.choice((True, False)))
     takers = {
@@ -89,7 +84,7 @@ def take_turns(
     for samples, done, spent_s in islice(alternate(takers, False, clock), rounds or MAX_ROUNDS):
         turns.baseline.append(level_of(samples[0]))
         turns.candidate.append(level_of(samples[1]))
-        if rounds:
+        if rounds or (done * steps < at_least[0] and spent_s < at_least[1]):
             continue
         if done >= MIN_ROUNDS_OVER_BUDGET and spent_s >= budget_s:
             break

@@ -30,6 +30,7 @@ from benchfleet.scheduler.worker.process.warm_parent import EXIT_TIMEOUT_S, Warm
 _TIMED_COMMANDS = {"time_block", "step", "watch"}
 # A process that has closed its socket by exiting is gone within this time.
 _LAST_MOMENTS_S = 2
+_STOPS_WITHIN_S, _LOOK_FOR_STOP_S = 0.1, 0.0001
 
 
 @dataclass
@@ -171,8 +172,15 @@ class CaseProcess:
         return processes
 
     def freeze(self) -> None:
-        """Stops every thread, since OpenMP's would go on spinning after their work is done."""
+        """Stops every thread, since OpenMP's would go on spinning after their work is done.
+
+        One thread must get a core to take the signal, and the others spin until it has. If the
+        next process were started meanwhile, it would wait behind them for milliseconds.
+        """
         self._signal_all(signal.SIGSTOP)
+        deadline = time.monotonic() + _STOPS_WITHIN_S
+        while _has_running_thread(self.pid) and time.monotonic() < deadline:
+            time.sleep(_LOOK_FOR_STOP_S)
 
     def thaw(self) -> None:
         self._signal_all(signal.SIGCONT)
@@ -291,6 +299,13 @@ class CaseProcess:
         if code < 0:
             raise CaseEnded("crashed", message, "signal", numbers={"signal": -code})
         raise CaseEnded("crashed", message, "exit", numbers={"exit_code": code})
+
+
+def _has_running_thread(pid: int | None) -> bool:
+    with suppress(OSError):
+        states = Path(f"/proc/{pid}/task").glob("*/stat")
+        return any(file.read_text().rpartition(") ")[2][:1] in "RS" for file in states)
+    return False
 
 
 def _is_running(pid: int | None) -> bool:

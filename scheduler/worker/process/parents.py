@@ -1,11 +1,13 @@
 """A worker's warm parents, and the case processes that come from them."""
 
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from benchfleet.scheduler.child.protocol import NewCase
+from benchfleet.scheduler.child.protocol import NewCase, NewTwin
 from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.errors import InfrastructureFault
 from benchfleet.scheduler.worker.host import machine
@@ -21,7 +23,9 @@ from benchfleet.scheduler.worker.process.warm_parent import (
 )
 from benchfleet.schemas.setting import Method, Setting
 
-# Replicas are kept for later cases only while this share of the memory is free.
+# Most cases of a comparison end within seven pairs, so further interpreters would seldom be used.
+KEPT_REPLICAS = 14
+# They are kept for later cases only while this share of the memory is free.
 _SPARE_MEMORY = 0.5
 _LONE_TIMEOUT_S = 300
 
@@ -34,6 +38,7 @@ class Parents:
         self.fork = runtimes.config.method.isolation == "fork"
         self.scratch = Scratch("benchfleet-")
         self._parents: dict[Runtime, WarmParent] = {}
+        self._with_libraries: dict[tuple[Runtime, tuple[str, ...]], WarmParent | None] = {}
         self._closed = False
         self.use, self._toolchain_folder = DeviceUse(), self.scratch.path
 
@@ -58,13 +63,41 @@ class Parents:
         parent.wait_until_warm()
         return parent
 
-    def make_room(self) -> None:
-        """The latest replicas go first, since the fewest cases need them."""
+    def warm_with(self, runtime: Runtime, libraries: tuple[str, ...]) -> WarmParent:
+        """Returns a parent that has imported these too, so no other case pays for their memory."""
+        parent, key = self.warm(runtime), (runtime, libraries)
+        if not (libraries and self.fork):
+            return parent
+        if key not in self._with_libraries or (
+            (kept := self._with_libraries[key]) and not kept.alive
+        ):
+            self._with_libraries[key] = parent.twin(NewTwin([*libraries]))
+        return self._with_libraries[key] or parent
+
+    def warm_all(self, wanted: Iterable[tuple[Runtime, tuple[str, ...]]]) -> None:
+        """Those of different runtimes import side by side."""
+        by_runtime = defaultdict(set)
+        for runtime, libraries in wanted:
+            by_runtime[runtime].add(libraries)
+
+        def warm(runtime: Runtime) -> None:
+            for libraries in by_runtime[runtime]:
+                self.warm_with(runtime, libraries)
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(warm, by_runtime))
+
+    def make_room(self, replicas: int = KEPT_REPLICAS) -> None:
+        """Keeps that many at most. The latest go first, since the fewest cases need them."""
         for runtime in sorted(self._parents, key=lambda runtime: -runtime.replica):
             available, total = machine.memory()
-            if not runtime.replica or available >= _SPARE_MEMORY * total:
+            has_room = runtime.replica < replicas and available >= _SPARE_MEMORY * total
+            if has_room or not runtime.replica:
                 return
             self._parents.pop(runtime).close()
+            for key in [key for key in self._with_libraries if key[0] == runtime]:
+                if twin := self._with_libraries.pop(key):
+                    twin.close()
 
     @contextmanager
     def empty_folder(self) -> Iterator[Path]:
@@ -81,16 +114,27 @@ class Parents:
         supervision: Supervision,
         cache: Path | None = None,
         is_rank: bool = False,
+        libraries: tuple[str, ...] = (),
+        beside_another: bool = False,
     ) -> Iterator[CaseProcess]:
-        """Returns a fresh case process. Its compile caches are empty unless `cache` is given."""
+        """Starts a fresh case process. Its compile caches are empty unless `cache` is given.
+
+        With `beside_another`, the same runtime may have a second one at the same time.
+        """
         # Warming a parent is the worker's cost: it counts against neither timeout nor wall time.
         warming_began = clock.now()
         try:
-            parent = self.warm(runtime)
+            parent = self.warm_with(runtime, libraries)
         finally:
             supervision.started += clock.now() - warming_began
         self._expect(supervision.timeout_s - supervision.elapsed_s)
-        with self.empty_folder() as tmp:
+        with ExitStack() as held:
+            tmp = held.enter_context(self.empty_folder())
+            if beside_another:
+                if (twin := parent.twin(NewTwin([], shuffles=True))) is None:
+                    parent.abandon()
+                    raise InfrastructureFault("the warm parent could not fork")
+                parent = held.enter_context(closing(twin))
             request = NewCase(self.fork, str(tmp), str(cache or tmp / "cache"), is_rank)
             with CaseProcess(parent, request, supervision, self.use) as process:
                 try:

@@ -66,6 +66,9 @@ class Runtimes:
             dynamo=any(map(_imports_dynamo, self.config.settings)),
             inductor=any(setting.backend in INDUCTOR_BACKENDS for setting in self.config.settings),
             ranks=any(setting.parallel for setting in self.config.settings),
+            toolchain_cache=str(
+                self.config.working_folder / cache_folder(self._base) / "toolchains"
+            ),
         )
 
     def _find_python(self, requested: str | None) -> str:
@@ -79,6 +82,12 @@ class Runtimes:
             hint = f"; did you mean {inside}?" if is_venv else ""
             raise UserError(f"--python {requested}: no such program on the worker{hint}")
         return found
+
+
+def cache_folder(environment: Mapping[str, str]) -> Path:
+    """All in it can be made again, so it may be deleted at any time."""
+    usual = environment.get("XDG_CACHE_HOME") or Path(environment.get("HOME", "~"), ".cache")
+    return Path(environment.get("BENCHFLEET_CACHE_DIR") or Path(usual, "benchfleet")).expanduser()
 
 
 def _imports_dynamo(setting: Setting) -> bool:

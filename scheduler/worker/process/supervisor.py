@@ -12,7 +12,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import psutil
@@ -33,9 +33,9 @@ def command_for(
     ]
 
 
-def kill_descendants(root: psutil.Process, spare: int | None = None) -> None:
+def kill_descendants(root: psutil.Process, spared: Collection[int] = ()) -> None:
     """Repeats until none is left alive, because they may be forking meanwhile."""
-    while living := [p for p in root.children(recursive=True) if p.pid != spare and _alive(p)]:
+    while living := [p for p in root.children(recursive=True) if p.pid not in spared and _alive(p)]:
         for process in living:
             with suppress(psutil.Error):
                 process.kill()

@@ -19,7 +19,9 @@ def share(tmp_path, monkeypatch):
 
     def write(waited_s=0, stolen_ticks=0, throttled="throttled_usec 0", cgroup="0::/pod/job"):
         files = {
-            "self/task/1/schedstat": f"0 {int(waited_s * 1e9)} 1",
+            "self/task/1/schedstat": f"{int(now.cpu * 1e9)} {int(waited_s * 1e9)} 1",
+            # This one only woke, and went back to sleep.
+            "self/task/2/schedstat": f"{int(now.wall * 1e4)} {int(now.wall * 5e8)} 1",
             "self/cgroup": cgroup,
             "stat": "".join(f"cpu{k} 0 0 0 0 0 0 0 {stolen_ticks} 0 0\n" for k in ("", 0, 1, 2)),
             "groups/pod/cpu.stat": throttled,
@@ -54,7 +56,7 @@ def share(tmp_path, monkeypatch):
     ],
 )
 def test_each_kind_of_wait_counts_once(share, gained, expected):
-    assert share(**gained) == pytest.approx(expected)
+    assert share(**gained) == pytest.approx(expected, abs=1e-4)
 
 
 def test_with_no_accounts_it_is_null(tmp_path, monkeypatch):

@@ -117,3 +117,16 @@ def test_on_a_card_a_part_has_the_time_of_the_kernels_that_it_launched():
     (step,) = parts_of_each_step(events, [], on_device=True)
     backward = part("head", "aten.mm", step_pass="backward")
     assert step == {part("head", "aten.addmm"): 300, backward: 500, PYTHON: 200}
+
+
+@pytest.mark.parametrize("module", ["head", ""])
+def test_operators_that_replace_others_are_named_together_with_the_net_change(module):
+    old = part(module, "aten.sdpa")
+    new = {part("head", "aten.bmm"): 1.5, part("head", "aten._softmax", kind="kernel"): 2.0}
+    found = Attribution()
+    for wobble in (0, 0.01, -0.01) * 2:
+        found.pairs.append(ProfiledPair(1.05, [(LAYERS | {old: 3 + wobble}, LAYERS | new)]))
+    first, _ = found.causes(1.05, baseline_ms=11)
+    assert first.detail == "aten._softmax, aten.bmm in place of aten.sdpa"
+    assert (first.baseline, first.candidate) == pytest.approx((3, 3.5), rel=0.01)
+    assert first.share == pytest.approx(0.91, abs=0.01)

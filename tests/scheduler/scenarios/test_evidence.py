@@ -55,7 +55,7 @@ def parts_of(worker, change="pass", **setting):
     def scenario(attempt):
         with (one := scenario_for(attempt)).started():
             one.prepare_turns()
-            found.update(one.process.commands.attribute(3))
+            found.update(one.process.commands.attribute(3, mean=False))
             # Nothing was left marked, or had to be compiled again.
             one.time("backend", 1)
 

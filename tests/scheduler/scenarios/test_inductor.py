@@ -1,11 +1,16 @@
 """Real inductor, where compiling is the point."""
 
+import os
 import subprocess
 import sys
+import zipfile
+import zlib
+from pathlib import Path
 
 import pytest
 
 from tests.support.commands import ROOT
+from tests.support.workers import started_worker
 
 FUSED = "y = torch.nn.functional.dropout(y.sin(), 0.3, self.training) + 1"
 
@@ -80,8 +85,8 @@ def touch():
     raise RuntimeError("no card")
 torch.cuda._lazy_init = touch
 from benchfleet.scheduler.child import warming
-warming._begin_headers, warming._prepare_toolchain = (lambda: None), (lambda helper: (1, None))
-warming.warm(warming.WarmUp(dynamo=True, inductor=True))
+warming.Toolchain = lambda kept_in: None
+warming.warm(warming.WarmUp(dynamo=True, inductor=True), print)
 assert not touched, touched[0]
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
@@ -96,3 +101,19 @@ def test_kept_caches_are_used_and_give_no_cold_start(inductor_worker, tmp_path):
     for row in (first, second):
         assert row.speedup
         assert (row.cold_start_s, row.compile_s, row.compile_phases_s, row.fallbacks) == (None,) * 4
+
+
+def test_a_later_worker_takes_the_kept_toolchain_and_starts_as_cold(inductor_worker, tmp_path):
+    inductor_worker.measure(FUSED)
+    kept = Path(os.environ["BENCHFLEET_CACHE_DIR"], "toolchains")
+    names = [zipfile.ZipFile(archive).namelist() for archive in kept.glob("*.zip")]
+    # The empty kernel is the only one.
+    assert {sum(name.endswith(".main.so") for name in some) for some in names} == {1}
+
+    with started_worker(tmp_path, backend="inductor") as later:
+        (header,) = headers(later)
+        digests = {one.CRC for zip in kept.glob("*.zip") for one in zipfile.ZipFile(zip).infolist()}
+        # No two builds of a precompiled header have the same bytes.
+        assert zlib.crc32(header.read_bytes()) in digests
+        row = later.measure(FUSED)
+        assert (row.status, row.cold_cache_hits, headers(later)) == ("ok", 0, {header}), row.reason

@@ -1,15 +1,20 @@
 """Comparisons in real processes, on one worker whose warm parents all these tests share."""
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 
+import psutil
 import pytest
 
 from benchfleet.model_zoo.discovery import Catalogue
+from benchfleet.scheduler.scenarios.base import run_case
 from benchfleet.scheduler.scenarios.compare import pair
 from benchfleet.scheduler.worker.messages import TimeShare
 from benchfleet.schemas.comparison import Arm, Comparison, ComparisonRules
+from benchfleet.schemas.evidence import decode_causes
 from tests.scheduler.scenarios.test_generation import ON_A_FAKE_CLOCK, TIMED
+from tests.support.commands import wait_until
 from tests.support.nvml import watch_as_a_card
 from tests.support.torchscript import needs_torchscript
 from tests.support.workers import started_worker
@@ -20,6 +25,11 @@ ARMS = {name: Arm(setting={"env": {"ARM": name}}) for name in ("baseline", "cand
 # So wide that an unchanged model passes at screening, however busy the machine is.
 LENIENT = ComparisonRules(tolerance=0.9)
 IN_CANDIDATE = "os.environ['ARM'] == 'candidate'"
+# The kernel's real waits would be taken off the steps of a made-up clock.
+NO_WAITS = """
+from _benchfleet.scheduler.child.measure import contention
+contention.Waiting.__exit__ = lambda *_: None
+"""
 NAP = "time.sleep(0.004)"
 
 
@@ -236,9 +246,126 @@ def test_a_slowdown_of_every_tenth_step_is_caught_by_the_mean(worker):
     comparison = Comparison(**ARMS)
     row = worker.measure(
         step,
-        top=ON_A_FAKE_CLOCK + "calls = []",
+        top=ON_A_FAKE_CLOCK + "calls = []\n" + NO_WAITS,
         method={"repeat": 5},
         config={"comparison": comparison},
     )
     assert (row.ratio, row.mean_ratio) == (1, pytest.approx(1.2)), row.reason
     assert (row.verdict, row.verdict_reason) == ("regressed", "mean step +20.0%")
+
+
+@pytest.fixture
+def branch(worker, zoo):
+    """Compares two zoos' models of one name, which then run in the same interpreter."""
+
+    def compare(before, after, rules=LENIENT, **options):
+        name = f"branched_{len([*worker.zoo.path.iterdir()])}"
+        worker.zoo.add(name, **before)
+        zoo.add(name, **after)
+        candidate = Arm(models={name: Catalogue([str(zoo)], print).read(name)})
+        comparison = Comparison(baseline=Arm(), candidate=candidate, rules=rules)
+        zoos = {str(one): one.path for one in (zoo, worker.zoo)}
+        return worker.run(name, config={"comparison": comparison, "zoos": zoos}, **options)
+
+    return compare
+
+
+def test_arms_that_can_fork_from_one_interpreter_do_and_each_has_its_own_layout(branch, tmp_path):
+    facts = "hash('x'), torch.empty(100_000).data_ptr()"
+    note = f"print({facts}, file=open('{tmp_path}/starts', 'a'))"
+    row = branch(*({"forward": f"time.sleep({s})", "top": note} for s in (0.004, 0.012)))
+    assert row.verdict == "regressed"
+    seeds, addresses = zip(
+        *map(str.split, (tmp_path / "starts").read_text().splitlines()), strict=True
+    )
+    assert seeds[::2] == seeds[1::2]
+    assert len({*seeds}) == 4
+    assert len({*addresses}) > 0.8 * len(addresses)
+
+
+def test_an_arm_that_shares_its_interpreter_is_blamed_alone_and_leaves_no_orphan(branch, tmp_path):
+    orphan = f"""
+        if not os.fork():
+            os.setsid()
+            if not os.fork():
+                print(os.getpid(), file=open('{tmp_path}/orphans', 'a'), flush=True)
+                time.sleep(600)
+            os._exit(0)
+    """
+    row = branch({"top": orphan}, {"top": orphan, "forward": "time.sleep(0.2); os._exit(3)"})
+    assert (row.verdict, row.failure_numbers) == ("broken", {"exit_code": 3})
+    orphans = [int(pid) for pid in (tmp_path / "orphans").read_text().split()]
+    wait_until(lambda: not any(map(psutil.pid_exists, orphans)))
+    assert branch({}, {}).status == "ok"
+
+
+STALLING = """
+def optimizer(parameters):
+    made, steps = torch.optim.SGD(parameters, lr=0.01), iter(range(1, 10**9))
+    def refresh(*_):
+        if next(steps) % 190 == 0:
+            torch.linalg.eigh(torch.rand(SIZE, SIZE))
+    made.register_step_post_hook(refresh)
+    return made
+"""
+
+
+def test_a_rare_slow_step_is_caught_and_explained(branch):
+    arms = ({"bottom": STALLING.replace("SIZE", size)} for size in ("2", "1100"))
+    rules, method = (
+        ComparisonRules(tolerance=0.4, explain=True),
+        {"repeat": None, "time_budget_s": 1},
+    )
+    row = branch(*arms, rules=rules, mode="training", method=method)
+    assert (row.verdict, row.verdict_reason[:11]) == ("regressed", "mean step +")
+    assert row.longest_period >= 200
+    assert "eigh" in decode_causes(row.causes)[0].where
+
+
+def test_a_case_leaves_time_for_those_that_wait_and_says_what_ended_its_profile(worker):
+    slower = f"time.sleep(0.012 if {IN_CANDIDATE} else 0.004)"
+
+    def with_others_waiting(attempt):
+        attempt.assignment = replace(attempt.assignment, cases_waiting=10**6)
+        run_case(attempt)
+
+    row = worker.measure(slower, time_share=TimeShare(200, 300), scenario=with_others_waiting)
+    assert (len(row.pair_ratios), row.stop_reason) == (1, "budget")
+
+    def with_a_short_profile(attempt):
+        def tell(so_far):
+            told.append(so_far)
+            if "profiling" in so_far:
+                attempt.supervision.started -= 299.99 - attempt.supervision.elapsed_s
+
+        attempt.tell = tell
+        run_case(attempt)
+
+    told, rules = [], LENIENT.model_copy(update={"explain": True})
+    config = {"comparison": Comparison(**ARMS, rules=rules)}
+    row = worker.measure(
+        slower, config=config, time_share=TimeShare(300, 300), scenario=with_a_short_profile
+    )
+    assert row.verdict == "regressed"
+    assert decode_causes(row.causes)[0].detail.startswith("the budget was spent after 0 of the 6")
+    assert re.fullmatch(r"latency \+[\d.]+% after 1 pair\(s\), about \d+ s left", told[0])
+
+
+def test_an_arm_has_stopped_before_the_other_goes_on(plain_worker):
+    def states_after_freezing(attempt):
+        with attempt.loaded() as process:
+            for _ in range(50):
+                process.thaw()
+                process.commands.time_block("backend", 1)
+                process.freeze()
+                states.update(
+                    psutil.Process(one.id).status() for one in psutil.Process(process.pid).threads()
+                )
+
+    states = set()
+    spinning = """
+        import threading
+        threading.Thread(target=any, args=[(0 for _ in iter(int, 1))], daemon=True).start()
+    """
+    plain_worker.measure(top=spinning, backend="eager", scenario=states_after_freezing)
+    assert states == {psutil.STATUS_STOPPED}

@@ -91,7 +91,8 @@ def test_screening_never_accuses_and_its_pairs_are_no_part_of_the_confirmation()
     ("ratio", "scatter", "verdict", "pairs"),
     [
         (1.0, 0.001, "pass", 3),
-        (1.008, 0.0001, "pass", 3),
+        (1.004, 0.0001, "pass", 3),
+        (1.008, 0.0001, "pass", 5),
         (1.02, 0.0001, "regressed", 9),
         (0.9, 0.001, "improved", 7),
         (1.0, 0.2, "inconclusive", sequential.MOST_PAIRS),

@@ -1,4 +1,4 @@
-# Does a pull request slow your models? Copy this to .github/workflows/, and set the variables.
+# Does a pull request slow your models? Copy this to .github/workflows/, and set the marked lines.
 # Hosted runners differ from one job to the next, so no time is carried between jobs: the change and
 # its base take turns on one runner.
 name: benchmarks
@@ -7,47 +7,34 @@ on: pull_request
 
 permissions:
   contents: read
+  pull-requests: write
 
-env:
-  # For pip: benchfleet's folder, wheel or git URL, and whatever your models import.
-  PACKAGES: ./candidate
-  # The folder of your models.
-  ZOO: my_zoo
-  # The folder from which they import your own code, such as src. Each arm gets its own copy.
-  SOURCE: .
-  # What is undecided when the budget is spent is inconclusive, and fails the job with the budget
-  # that it needs. --allow inconclusive lets it through.
-  FLAGS: --backend inductor --budget 1800
+concurrency:
+  group: benchmarks-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
 
 jobs:
   compare:
     runs-on: ubuntu-latest
     timeout-minutes: 45
     steps:
-      # The change as merged, and its first parent, so that the two differ by the change alone.
+      # With two commits, the base is there, and the checkout need not keep the token.
       - uses: actions/checkout@v4
-        with: {path: candidate, fetch-depth: 2}
+        with: {fetch-depth: 2, persist-credentials: false}
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
-      - name: Install
-        run: xargs pip install <<< "$PACKAGES"
-      - name: Compare
-        run: |
-          if [ ! -d "candidate/$ZOO" ] || [ ! -d "candidate/$SOURCE" ]; then
-            echo "ZOO ($ZOO) and SOURCE ($SOURCE) must be folders of this repository." >> "$GITHUB_STEP_SUMMARY"
-            exit 2
-          fi
-          git -C candidate worktree add --detach ../baseline HEAD^1
-          # The pull request that adds the zoo has only new models.
-          if [ ! -d "baseline/$ZOO" ]; then
-            echo "The base has no $ZOO to compare with." >> "$GITHUB_STEP_SUMMARY"
-            exit 0
-          fi
-          read -ra flags <<< "$FLAGS"
-          benchfleet compare --executor local "${flags[@]}" \
-            --baseline-zoo "baseline/$ZOO" --baseline-env "PYTHONPATH=$PWD/baseline/$SOURCE" \
-            --candidate-zoo "candidate/$ZOO" --candidate-env "PYTHONPATH=$PWD/candidate/$SOURCE" \
-            --format markdown >> "$GITHUB_STEP_SUMMARY"
+      # Set this: install whatever your models import.
+      - run: pip install --editable .
+      # Set this: benchfleet's repository, and a commit or tag of it.
+      - uses: OWNER/benchfleet@main
+        id: benchmarks
+        with:
+          # Set this: your models. What is undecided when the budget is spent fails the job, unless
+          # you add --allow inconclusive.
+          flags: --zoo my_zoo --explain --budget 1800
       - uses: actions/upload-artifact@v4
-        if: always()
-        with: {name: results, path: results, overwrite: true}
+        if: always() && steps.benchmarks.outputs.results
+        with:
+          name: results
+          path: ${{ steps.benchmarks.outputs.results }}
+          overwrite: true

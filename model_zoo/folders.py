@@ -65,6 +65,8 @@ def files_in(
             continue
         if entry.is_file():
             yield entry
+        elif (entry / "pyvenv.cfg").exists():
+            continue
         elif entry.is_dir() and not _is_unselected_model(entry, models):
             yield from files_in(entry, None, (*above, folder.resolve()))
 

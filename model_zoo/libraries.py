@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchfleet.schemas.case import Model
 
-_LARGE = ("diffusers", "timm", "torchvision", "transformers")
+LARGE = ("diffusers", "timm", "torchvision", "transformers")
 # Code that does one of these may do it in order to change what an import does.
 _PREPARES_IMPORTS = re.compile(rb"environ|putenv|dotenv|sys\.(path|modules)")
 
@@ -30,7 +30,7 @@ def large_libraries(model: Model, folder: Path) -> tuple[str, ...]:
         # A file of the user's may set things up first, or may stand in for the library.
         if any(_is_the_users(name, folder) for name in packages):
             break
-        found += [name for name in packages if name in _LARGE]
+        found += [name for name in packages if name in LARGE]
     return tuple(sorted({*found}))
 
 

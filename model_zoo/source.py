@@ -20,26 +20,24 @@ def code_files(model: Model, folder: Path, imported: Iterable[str]) -> list[Path
 
 def code_digest(model: Model, files: Iterable[Path]) -> str:
     """Hashes what the files do, so comments and layout do not count."""
-    code = [(file.name, _digest_of(file)) for file in files]
+    code = [(file.name, file_digest(file)) for file in files]
     return digest([sorted(code), model.metadata.params], 16)
 
 
-def file_digests(files: list[Path]) -> dict[str, str]:
-    """Each file is keyed by its path from the folder that holds them all, wherever that lies."""
-    common = os.path.commonpath([file.parent for file in files] or [Path("/")])
-    return {str(file.relative_to(common)): _digest_of(file) for file in files}
+def named_files(in_zoo: list[Path], outside: list[Path]) -> dict[str, Path]:
+    """Gives each file a name that is the same in every checkout.
 
+    That is its path from the folder that holds all of the zoo's, or from the top of its package.
+    """
+    common = os.path.commonpath([file.parent for file in in_zoo] or [Path("/")])
 
-def outside_digests(files: list[Path]) -> dict[str, str]:
-    """Each file is keyed by its path from the top of its package, the same in every checkout."""
-
-    def name(file: Path) -> str:
-        top = next(
+    def top(file: Path) -> Path:
+        return next(
             (one for one in file.parents if not (one / "__init__.py").is_file()), file.parent
         )
-        return str(file.relative_to(top))
 
-    return {name(file): _digest_of(file) for file in files}
+    named = {str(file.relative_to(top(file))): file for file in outside}
+    return named | {str(file.relative_to(common)): file for file in in_zoo}
 
 
 def text_digest(model: Model, folder: Path) -> str:
@@ -59,7 +57,7 @@ def _own_files(model: Model, folder: Path) -> set[Path]:
     return files
 
 
-def _digest_of(file: Path) -> str:
+def file_digest(file: Path) -> str:
     if file.suffix not in (".so", ".pyc"):
         return _meaning(file.read_bytes())
     with file.open("rb") as content:

@@ -24,6 +24,7 @@ from benchfleet.schemas.setting import (
     Method,
     Setting,
     declaration_of,
+    is_outside_backend,
     stated,
 )
 
@@ -55,7 +56,7 @@ _OF_A_PROGRAM = {
 }
 _OF_ANY_JOB = (
     *("training", "device", "python", "env", "params", "scale", "input_set", "cudagraphs"),
-    "upstream",
+    *("upstream", "threads"),
 )
 _OF_AN_OPERATOR = {
     "parallel": _ONE_DEVICE,
@@ -98,6 +99,13 @@ WORKLOADS = {
     ),
     "command": WorkloadRules("a command", {}, _OF_ANY_JOB),
 }
+_OF_A_SCRIPT = WorkloadRules(
+    "a script",
+    dict.fromkeys(
+        ("batch_size", "batch_search", "pretrained", "generate", "parallel"),
+        "it decides that itself, so give it among the script's own arguments",
+    ),
+)
 _AS_WRITTEN = "it is timed as it is written: training, in eager and float32, on one device"
 # What no workload can do together.
 _CONFLICTS = {
@@ -113,6 +121,7 @@ _CONFLICTS = {
     # Eager takes the compiler's switches, since it is what a backend with them is set against.
     ("freezing", "other_compiler"): "only inductor has that",
     ("compile_mode", "other_compiler"): "only inductor has that",
+    ("dynamic", "outside_backend"): "that backend is not told of it",
     ("dynamic", "jit"): "TorchScript has no such choice",
 }
 
@@ -134,8 +143,9 @@ def resolve(
         return Failure("failed", f"unusable metadata: {model.problem}")
     if not no_skip and (rule := metadata.rule_against(setting, device)):
         return Failure("skipped", rule.quote())
-    if refusal := next(_refusals(_workload_of(model, setting), _asked(setting, method)), None):
-        return refusal
+    for rules in [*[_OF_A_SCRIPT] * (model.loader == "script"), _workload_of(model, setting)]:
+        if refusal := next(_refusals(rules, _asked(setting, method)), None):
+            return refusal
 
     adjusted = adjust(metadata, setting, device)
     prefix = "train" if setting.mode == "training" else "eval"
@@ -143,6 +153,7 @@ def resolve(
     decided = {
         "device": device.type,
         "batch_size": setting.batch_size or 1,
+        "threads": setting.threads or 1,
         "params": with_changes(metadata.params, setting.params),
     }
     spec = Spec(
@@ -163,10 +174,19 @@ def resolve(
     return Resolved(spec, adjusted.tolerance, adjusted.doubts)
 
 
-def code_of(model: Model, folder: Path) -> Code:
+def code_of(model: Model, folder: Path, backend: str, users_folder: Path) -> Code:
     metadata = model.metadata
-    is_job = metadata.workload == "job"
-    return Code(str(folder), metadata.builder, model.loader, metadata.params, is_job, metadata.step)
+    return Code(
+        str(folder),
+        metadata.builder,
+        model.loader,
+        metadata.params,
+        metadata.workload == "job",
+        metadata.step,
+        metadata.working_folder,
+        [*metadata.import_path],
+        str(users_folder) if is_outside_backend(backend) else None,
+    )
 
 
 def why_never(model: Model, setting: Setting, method: Method, no_skip: bool) -> Failure | None:
@@ -189,7 +209,8 @@ def _workload_of(model: Model, setting: Setting) -> WorkloadRules:
         return WORKLOADS["backward" if trains else "forward"]
     if setting.generate:
         return WORKLOADS["generation"]
-    if trains and model.metadata.step:
+    takes_its_step = model.loader == "script" and not setting.params.get("module")
+    if trains and (model.metadata.step or takes_its_step):
         return WORKLOADS["own_step"]
     return WORKLOADS["training_forward" if setting.forward_only else setting.mode]
 
@@ -205,13 +226,15 @@ def _asked(setting: Setting, method: Method) -> dict[str, str]:
     for name in ("mode", "backend"):
         asked.pop(name, None)
     backend = f"--backend {setting.backend}"
+    captures = setting.backend in _CAPTURING_BACKENDS or is_outside_backend(setting.backend)
     words = {
         setting.mode: f"--{setting.mode}",
         "backend": setting.backend != "eager" and backend,
-        "capturing_backend": setting.backend in _CAPTURING_BACKENDS and backend,
+        "capturing_backend": captures and backend,
         "inference_backend": setting.backend in _INFERENCE_BACKENDS and backend,
         "other_compiler": setting.backend not in ("eager", *BACKENDS_OF_INDUCTOR) and backend,
         "jit": setting.backend == "jit" and backend,
+        "outside_backend": is_outside_backend(setting.backend) and backend,
         "dynamic_batch": setting.dynamic == "batch" and "--dynamic-batch-only",
         "no_optimizer": setting.optimizer == "none" and "--optimizer none",
         "upstream": method.upstream and "--upstream-method",

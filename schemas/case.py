@@ -8,6 +8,7 @@ from pydantic import Field, PlainSerializer
 from benchfleet.schemas.base import Schema, digest
 from benchfleet.schemas.metadata import Metadata
 from benchfleet.schemas.setting import Setting, stated
+from benchfleet.schemas.tree import Tree
 
 
 class Model(Schema):
@@ -18,10 +19,12 @@ class Model(Schema):
     zoo: str | None = None
     # From the zoo, for a model that has no folder of its own.
     shared_folder: str | None = None
-    loader: Literal["hooks", "torchbench", "module_class", "command"] = "hooks"
+    loader: Literal["hooks", "torchbench", "module_class", "command", "script"] = "hooks"
     metadata: Metadata = Field(default_factory=Metadata)
     # Why its metadata is unusable, if it is.
     problem: str | None = None
+    # In a comparison, the state of the repository that its arm runs.
+    tree: Tree | None = None
 
     @property
     def operator(self) -> str | None:

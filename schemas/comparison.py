@@ -9,6 +9,7 @@ from benchfleet.schemas.base import Schema, Share
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.masking import mask
 from benchfleet.schemas.setting import Method, Setting
+from benchfleet.schemas.tree import Tree
 
 ComparedMetric = Literal["latency", "cold_start", "memory", "ttft", "tpot", "mean"]
 
@@ -19,6 +20,11 @@ class Arm(Schema):
     label: Annotated[str, AfterValidator(mask)] = ""
     setting: dict[str, Any] = Field(default_factory=dict)
     method: dict[str, Any] = Field(default_factory=dict)
+    # What is installed in place of what its interpreter has, each as a requirement for one version.
+    packages: tuple[str, ...] = ()
+    # Of those, the names that the user gave.
+    named_packages: tuple[str, ...] = ()
+    tree: Tree | None = None
     # None stands for a model that this arm lacks.
     models: dict[str, Model | None] = Field(default_factory=dict)
 
@@ -30,7 +36,13 @@ class Arm(Schema):
         return replace(common, **self.method)
 
     def model_from(self, common: Model) -> Model | None:
-        return self.models.get(common.name, common)
+        model = self.models.get(common.name, common)
+        return model.model_copy(update={"tree": self.tree}) if model and self.tree else model
+
+    @property
+    def identity(self) -> list[object]:
+        tree = [self.tree.commit, self.tree.build] if self.tree else []
+        return [self.setting, self.method, sorted(self.models), *self.packages, *tree]
 
 
 class ComparisonRules(Schema):
@@ -41,6 +53,8 @@ class ComparisonRules(Schema):
     metrics: tuple[ComparedMetric, ...] = ("latency",)
     # Whether to measure where the time of a changed case went.
     explain: bool = False
+    # Whether other answers fail a case even though the arms differ in their code or flags.
+    accuracy: bool = False
 
     def for_setting(self, setting: Setting) -> "ComparisonRules":
         """Adds the metrics that are always judged: the mean step, and a generation's two times."""
@@ -60,7 +74,4 @@ class Comparison(Schema):
     @property
     def identity(self) -> list[object]:
         """It leaves out the zoos' paths, which vary by machine."""
-        return [
-            self.rules.stated(),
-            *([arm.setting, arm.method, sorted(arm.models)] for arm in self.arms),
-        ]
+        return [self.rules.stated(), *(arm.identity for arm in self.arms)]

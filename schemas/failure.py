@@ -10,7 +10,7 @@ FailureCode = Literal[
     # It was skipped, or never ran.
     "refused", "not_reached",
     # The model's code, or the backend, went wrong.
-    "exception", "error", "no_graph", "recompiled", "diverged",
+    "exception", "error", "no_backend", "no_graph", "recompiled", "diverged",
     # Its process was ended.
     "signal", "exit", "time_limit", "memory_limit", "out_of_memory", "infrastructure", "crowded",
     # The accuracy check failed.

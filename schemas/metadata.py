@@ -148,6 +148,9 @@ class Metadata(BatchSizeRules):
     description: str | None = None
     # The file with its code, from its own folder. A family of models shares one.
     builder: Name = "model.py"
+    # Both are from its own folder too: where its relative paths start, and what it can import.
+    working_folder: Name = "."
+    import_path: tuple[Name, ...] = ()
     workload: Literal["step", "operator", "job"] = "step"
     # The function in its code that is a whole training step.
     step: Name | None = None
@@ -174,6 +177,11 @@ class Metadata(BatchSizeRules):
         if not isinstance(sets, dict):
             return sets
         return {name: {} if entry is None else entry for name, entry in sets.items()}
+
+    @field_validator("import_path", mode="before")
+    @classmethod
+    def _one_folder_is_enough(cls, folders: Any) -> Any:
+        return [folders] if isinstance(folders, str) else folders or ()
 
     @field_validator("builder")
     @classmethod

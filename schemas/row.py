@@ -26,7 +26,8 @@ _JSON_TEXT = ("switches", "params", "causes", "batch_size_trials")
 # The columns that may repeat what a user or a model said, and so a secret.
 FREE_TEXT = (
     *("reason", "failure_subject", "verdict_reason", "suspect", "speed_variables"),
-    *("graph_break_reasons", "recompile_reasons", *_JSON_TEXT),
+    *("graph_break_reasons", "recompile_reasons", "answer_difference", "answer_unchecked"),
+    *_JSON_TEXT,
 )
 
 
@@ -232,12 +233,18 @@ class Row(Schema):
     baseline_cold_start_s: float | None = None
     baseline_peak_memory_bytes: Whole | None = None
     baseline_torch_version: str | None = None
+    baseline_compile_phases_s: dict[str, float] | None = None
+    answer_error: float | None = None
+    answer_difference: str | None = None
+    answer_unchecked: str | None = None
+    diffs_id: str | None = None
 
     # Accuracy
     accuracy_reference: str | None = None
     accuracy_tolerance: float | None = None
     accuracy_margin: float | None = None
     tensors_compared: Whole | None = None
+    error_vs_float32: float | None = None
 
     # Memory
     peak_memory_bytes: Whole | None = None

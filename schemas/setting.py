@@ -44,9 +44,8 @@ class Declaration:
     label: str | None = None
     # Whether a row has a column for it. It then has such a word only if `label` is given.
     column: bool = False
-    # If several values are given: run each, refuse them, join them with commas, or take that of
-    # the last flag here.
-    several: Literal["each", "refuse", "join", "last"] = "last"
+    # If several values are given: run each, join them with commas, or take the last flag's.
+    several: Literal["each", "join", "last"] = "last"
     # Whether the arms of a comparison may differ in it.
     per_arm: bool = True
     # Whether it is a number between 0 and 1.
@@ -91,7 +90,8 @@ class Setting:
         "inductor",
         Flag("--export", "Run the graph from torch.export.", "export"),
         Flag("--export-aot-inductor", "Compile ahead of time with AOTInductor.", "aot_inductor"),
-        Flag("--backend", "eager, dynamo_eager, jit, or any dynamo backend.", metavar="NAME"),
+        Flag("--backend", "eager, jit, any dynamo backend, or package.module:function.",
+             metavar="NAME"),
         Flag("--inductor", "The same as --backend inductor.", "inductor"),
         column=True, several="each")
     precision: Precision = declare(
@@ -100,13 +100,20 @@ class Setting:
         Flag("--float32", "Leave the model in float32 (the default).", "float32"),
         Flag("--float16", "Cast the model and its inputs.", "float16"),
         Flag("--bfloat16", "Cast the model and its inputs.", "bfloat16"),
-        column=True, several="refuse")
+        Flag("--precision", "Any of float32, amp, float16 and bfloat16.", metavar="A,B"),
+        column=True, several="each")
     batch_size: int | None = declare(
-        None, Flag("--batch-size --batch_size", "Instead of each model's own."), column=True)
+        None, Flag("--batch-size --batch_size", "Instead of each model's own."),
+        column=True, several="each")
+    # Only where one run has several counts; a lone one is part of the method.
+    threads: int | None = declare(
+        None, Flag("-t --threads", "For each worker.  [default: one for each of its cores]"),
+        several="each")
     input_set: str | None = declare(
         None, Flag("--input-set", "Only this set.  [default: each that it has]", metavar="NAME"),
         column=True, several="each")
-    scale: Scale = declare("full", Flag("--scale", "The models' size."), column=True)
+    scale: Scale = declare(
+        "full", Flag("--scale", "The models' size."), column=True, several="each")
 
     cudagraphs: bool = declare(
         True, Flag("--disable-cudagraphs", "They are on under inductor on CUDA.", False))
@@ -123,14 +130,14 @@ class Setting:
         False, Flag("--nopython", "Fail at a graph break, as fullgraph=True does.", True))
     compile_mode: CompileMode | None = declare(
         None, Flag("--inductor-compile-mode", "Such as max-autotune.", metavar="MODE"),
-        label="mode={}")
+        label="mode={}", several="each")
     inductor_config: str | None = declare(
         None, Flag("-c --inductor-config", "Set one of inductor's options; repeatable.",
                    metavar="K=V"),
         several="join")
     quantization: Quantization | None = declare(
-        None, Flag("--quantization", "By torchao: int8dynamic, int8weightonly, int4weightonly or "
-                   "noquant.", metavar="HOW"),
+        None, Flag("--quantization", "By torchao: int8dynamic, int8weightonly, int4weightonly, "
+                   "noquant or none.", metavar="HOW"),
         label="{}", several="each")
     batch_invariant: bool = declare(
         False, Flag("--batch-invariant", "Check that a sample's bits are the same in any batch.",
@@ -149,12 +156,12 @@ class Setting:
         None, Flag("--python", "Run cases under this interpreter; repeatable.", metavar="PATH"),
         several="each")
     amp_dtype: AmpDtype | None = declare(
-        None, Flag("--amp-dtype", "Another dtype for --amp."), label="amp={}")
+        None, Flag("--amp-dtype", "Another dtype for --amp."), label="amp={}", several="each")
     tf32: bool | None = declare(
         None,
         Flag("--tf32", "Let CUDA's float32 products and convolutions use TF32.", True),
         Flag("--no-tf32", "Neither.  [default: convolutions only, as in torch]", False),
-        several="refuse")
+        several="each")
     optimizer: Literal["sgd", "adam", "adamw", "none"] | None = declare(
         None, Flag("--optimizer", "For timed training.  [default: the model's own, else sgd]"),
         several="each")
@@ -274,8 +281,7 @@ class Setting:
 class Method:
     """How cases are measured. Rows measured by different methods are not one run."""
 
-    threads: int | None = declare(
-        None, Flag("-t --threads", "For each worker.  [default: one for each of its cores]"))
+    threads: int | None = None
     repeat: int | None = declare(
         None, Flag("-n --repeat", "Time exactly N steps a side."), per_arm=False)
     target_interval: float = declare(
@@ -343,6 +349,10 @@ def param_switch(name: str) -> str:
 
 def _default_amp_dtype(device: DeviceType) -> AmpDtype:
     return "bfloat16" if device == "cpu" else "float16"
+
+
+def is_outside_backend(name: str) -> bool:
+    return ":" in name
 
 
 def option_value(text: str) -> object:

@@ -9,6 +9,14 @@ FAILURES: frozenset[Status] = frozenset({"failed", "crashed", "timeout", "oom", 
 
 # Gravest first.
 Verdict = Literal[
-    "broken", "regressed", "missing", "incomparable", "inconclusive", "improved", "new", "pass"
+    "broken",
+    "differs",
+    "regressed",
+    "missing",
+    "incomparable",
+    "inconclusive",
+    "improved",
+    "new",
+    "pass",
 ]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)

@@ -1,11 +1,16 @@
-"""Models that need no folder: `hf:`, `timm:`, `torchvision:` and `path:`."""
+"""Models that need no folder: `hf:`, `timm:`, `torchvision:`, `path:` and `script:`."""
 
+import os
 import re
+import shlex
 from pathlib import Path
+from typing import Any
 
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.errors import UserError
+from benchfleet.schemas.masking import mask
 from benchfleet.schemas.metadata import Metadata
+from benchfleet.schemas.text import printable
 
 _PACKAGES = {"hf": "transformers", "timm": "timm", "torchvision": "torchvision"}
 
@@ -14,6 +19,8 @@ def model_called(name: str) -> Model | None:
     library, _, target = name.partition(":")
     if library in ("path", "class") and target:
         return _module_class(name)
+    if library == "script":
+        return _script(target)
     if library not in _PACKAGES or not target:
         return None
     # The case process runs elsewhere, so a relative folder would be taken for a hub's id.
@@ -39,4 +46,22 @@ def _module_class(name: str) -> Model:
         shared_folder=".",
         loader="module_class",
         metadata=Metadata(builder=file.name, params={"class": parts["class"]}),
+    )
+
+
+def _script(line: str) -> Model:
+    try:
+        name, *arguments = shlex.split(line) or [""]
+    except ValueError as error:
+        raise UserError(f"script:{line}: {error}") from None
+    file = Path(name).expanduser()
+    if not file.is_file() or file.suffix != ".py":
+        raise UserError(f"'{name}' is no Python file here: give 'script:FILE.py ARGS', in quotes")
+    params: Any = {"arguments": shlex.join(arguments), "module": ""}
+    return Model(
+        name=printable(mask(f"script:{shlex.join([name, *arguments])}")),
+        zoo=".",
+        shared_folder=".",
+        loader="script",
+        metadata=Metadata(builder=os.path.relpath(file), params=params),
     )

@@ -84,7 +84,7 @@ def side_by_side(
     """Yields the title, columns and lines of each table, with a column for each side."""
     if releases:
         columns, lines = _pivoted(releases, "release", _with_mark)
-        yield "Side by side", [*columns, Column("ratio", "ratio")], lines
+        yield "Side by side", [*columns, Column("ratio (lower is better)", "ratio")], lines
     if variants:
         yield "Backends and variants", *_pivoted(variants, "variant", _with_ratio)
 
@@ -126,7 +126,9 @@ def _with_ratio(record: Record) -> str:
     if record["unlike"]:
         text += f" ({record['unlike']})"
     elif record["ratio"] is not None and record["variant"] != record["relative_to"]:
-        text += f" ({record['ratio']:.2f}x)"
+        # Each of these figures is better when it is lower.
+        ratio = round(record["ratio"], 2)
+        text += f" ({ratio:.2f}x{', better' * (ratio < 1)}{', worse' * (ratio > 1)})"
     return marked(text, record)
 
 

@@ -10,6 +10,8 @@ from benchfleet.scheduler.analysis import Record
 from benchfleet.scheduler.analysis.explain import causes_in
 from benchfleet.scheduler.store.run import RunFolder
 from benchfleet.schemas.case import Case
+from benchfleet.schemas.comparison import Comparison
+from benchfleet.schemas.evidence import Environment
 from benchfleet.schemas.identity import LABEL_COLUMNS, SHARED_CONDITIONS, setting_label
 from benchfleet.schemas.row import Row, mask_row
 from benchfleet.schemas.setting import Setting
@@ -23,14 +25,14 @@ _MODEL_COLUMNS = (
     *("latency_ms", "eager_latency_ms", "cold_start_s", "warm_start_s", "peak_memory_bytes"),
     *("total_s", "epoch_s", "final_loss", "dataset", "suspect"),
     *("compile_s", "peak_rss_bytes", "graph_breaks", "accuracy_margin", "case_id"),
-    *("ttft_ms", "tpot_ms", "tokens_per_s", "share_of_peak"),
+    *("ttft_ms", "tpot_ms", "tokens_per_s", "share_of_peak", "error_vs_float32"),
 )
 _VERDICT_COLUMNS = (
     *("ratio", "ratio_low", "ratio_high", "ratio_confidence", "baseline_latency_ms", "latency_ms"),
     *("cold_start_ratio", "cold_start_ratio_low", "cold_start_ratio_high"),
     *("memory_ratio", "memory_ratio_low", "memory_ratio_high"),
     *("baseline_torch_version", "torch_version", "alternation", "status", "suspect", "case_id"),
-    *("batch_size", "longest_period"),
+    *("batch_size", "longest_period", "answer_error", "answer_difference", "answer_unchecked"),
     *(
         f"{m}_ratio{end}"
         for m in ("mean", "ttft", "tpot")
@@ -67,6 +69,7 @@ class Verdicts:
     records: list[Record]
     arms: dict[str, str]
     unjudged: int
+    title: str
 
     def counts(self) -> list[tuple[str, str]]:
         counts: Counter[str] = Counter(record["verdict"] for record in self.records)
@@ -128,16 +131,38 @@ def verdicts(run: RunFolder, rows: list[Row], owed: Sequence[Case] = ()) -> Verd
         for row in judged
     ]
     records.sort(key=lambda r: (VERDICTS.index(r["verdict"]), r["name"], r["case_id"]))
-    arms = {}
+    arms, title = {}, ""
     if comparison:
         # A case that only the baseline has, or that failed there, holds the baseline's version.
         timed = [row for row in judged if row.baseline_torch_version]
-        arms = {
-            "baseline": _arm(comparison.baseline.label, {r.baseline_torch_version for r in timed}),
-            "candidate": _arm(comparison.candidate.label, {r.torch_version for r in timed}),
-        }
+        versions = [{r.baseline_torch_version for r in timed}, {r.torch_version for r in timed}]
+        labels = [arm.label for arm in comparison.arms]
+        arms = dict(zip(("baseline", "candidate"), map(_arm, labels, versions), strict=True))
+        title = " -> ".join(_headings(run, comparison, timed))
     cases = {case.case_id for case in owed} | {row.case_id for row in rows}
-    return Verdicts(records, arms, len(cases) - len(judged))
+    return Verdicts(records, arms, len(cases) - len(judged), title)
+
+
+def _headings(run: RunFolder, comparison: Comparison, timed: list[Row]) -> list[str]:
+    """Two interpreters are named by the versions in which they differ, and not by their paths."""
+    pythons = [arm.setting.get("python") for arm in comparison.arms]
+    rows = [run.evidence.value(timed[0].baseline_row_id, Row), timed[0]] if timed else [None]
+    found = [row and run.evidence.value(row.environment_id, Environment) for row in rows]
+    known = [one.packages | {"python": one.tools["python"]} for one in found if one]
+    names = []
+    if any(pythons) and len(known) == 2:
+        differing = (
+            name for name in {*known[0], *known[1]} if known[0].get(name) != known[1].get(name)
+        )
+        names = sorted(differing, key=lambda name: (name != "torch", name != "python", name))
+    if not names:
+        return [arm.label or "as given" for arm in comparison.arms]
+    names = names[: 1 if names[0] == "torch" else 3]
+    headings = []
+    for arm, python, versions in zip(comparison.arms, pythons, known, strict=True):
+        named = ", ".join(f"{n} {versions[n]}" if n in versions else f"no {n}" for n in names)
+        headings.append(f"{named} {arm.label.replace(python or '', '', 1).strip()}".strip())
+    return headings
 
 
 def _levels(row: Row, deciding: Sequence[str]) -> Record:
@@ -150,7 +175,7 @@ def _levels(row: Row, deciding: Sequence[str]) -> Record:
 
 
 def _arm(label: str, versions: set[str | None]) -> str:
-    known = ", ".join(sorted(filter(None, versions)))
+    known = ", ".join(sorted(filter(None, versions))) * (not label.startswith("torch "))
     return (label or "as given") + (f", under torch {known}" if known else "")
 
 

@@ -89,6 +89,13 @@ def _speedup(record: Record) -> str:
     return f"{speedup:.2f}x{interval}"
 
 
+def _speed(record: Record) -> str:
+    ratio = record["ratio"]
+    if record["variant"] == record["relative_to"]:
+        return "the reference"
+    return f"{ratio:.2f}x faster" if ratio >= 1 else f"{1 / ratio:.2f}x slower"
+
+
 def _where_it_decided(column: Column) -> Column:
     def show(record: Record) -> Any:
         return column.shown(record) if column.title in (record["reason"] or "") else None
@@ -108,6 +115,15 @@ def _ratio(title: str, key: str) -> Column:
     return Column(title, key, show)
 
 
+def _answer_error(record: Record) -> str:
+    return f"{record['answer_error']:.2g}" + " (differs)" * bool(record["answer_difference"])
+
+
+def _unless_it_is_the_reason(record: Record) -> Any:
+    why = record["answer_unchecked"]
+    return None if why in (record["reason"] or "") else why
+
+
 def _share(record: Record) -> str:
     share, low, high = (record[f"share{end}"] for end in ("", "_low", "_high"))
     return f"{share:.0%}" + ("" if None in (low, high) else f" ({low:.0%} to {high:.0%})")
@@ -123,6 +139,7 @@ def _level(confidence: float) -> str:
 
 
 _INPUTS, _BATCH = Column("inputs", "input_set"), Column("batch", "batch_size")
+_ERROR = Column("error_vs_float32", "error_vs_float32", lambda r: f"{r['error_vs_float32']:.2g}")
 
 SETTINGS = (
     Column("setting", "setting"),
@@ -162,8 +179,22 @@ CASES = (
     Column("warm s", "warm_start_s"),
     _megabytes("memory MB", "peak_memory_bytes"),
     Column("RSS MB", "peak_rss_bytes", lambda r: r["peak_rss_bytes"] / 1e6 if _is_job(r) else None),
+    _ERROR,
     Column("graph breaks", "graph_breaks", printed=_never),
     Column("accuracy margin", "accuracy_margin", printed=_never),
+)
+RANKING = (
+    Column("rank", "rank", lambda record: f"{record['rank']}{' (tie)' * record['tie']}"),
+    Column("setting", "variant", lambda record: marked(record["variant"], record)),
+    Column("samples/s", "throughput_per_s"),
+    Column("tokens/s", "tokens_per_s"),
+    Column("speed", "ratio", _speed),
+    Column("step ms", "latency_ms"),
+    Column("first token ms", "ttft_ms"),
+    _megabytes("memory MB", "peak_memory_bytes"),
+    Column("cold s", "cold_start_s"),
+    _ERROR,
+    Column("status", "status", printed=lambda record: record["status"] != "ok", is_outcome=True),
 )
 SUSPECT = (*_plain("model", "setting"), _INPUTS, Column("suspect", "suspect"))
 FAILURES = (
@@ -190,6 +221,8 @@ VERDICTS = (
     Column("candidate ms", "latency_ms", printed=_never),
     _ratio("cold start", "cold_start_ratio"),
     _ratio("memory", "memory_ratio"),
+    Column("answer_error", "answer_error", _answer_error),
+    Column("answers not compared", "answer_unchecked", _unless_it_is_the_reason),
     *_plain("reason", "cause"),
 )
 CHANGES = (

@@ -1,1 +1,1 @@
-"""Finds the first slow step in a series, by paired comparisons."""
+"""Finds the first bad step in a series, by paired comparisons."""

@@ -4,25 +4,32 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from benchfleet.scheduler.builds.search import narrow
+
 State = Literal["fast", "slow", "unsure", "unusable"]
 
 
 @dataclass(frozen=True)
 class Trial:
-    """How one step compared with an earlier one. `slowed` has the ratio of each slower model."""
+    """How one step compared with an earlier one. It is `slow` if some models got `verdict`.
+
+    `slowed` has the ratio of each of those, if it has one.
+    """
 
     state: State
     detail: str
-    slowed: dict[str, float] = field(default_factory=dict)
+    slowed: dict[str, float | None] = field(default_factory=dict)
+    verdict: str = "regressed"
 
 
 @dataclass(frozen=True)
 class Answer:
-    """The slowdown came with one of `suspects`: there are several if some could not be judged."""
+    """The fault came with one of `suspects`: there are several if some could not be judged."""
 
     last_fast: int
     suspects: range
     confirmation: Trial
+    verdict: str
 
 
 class NothingToFind(Exception):
@@ -31,27 +38,17 @@ class NothingToFind(Exception):
         self.ends = ends
 
 
-# The earlier step, the later one, the models that are known to slow down, and what it is for.
-CompareSteps = Callable[[int, int, dict[str, float], str], Trial]
+# The earlier step, the later one, what the ends showed, and what it is for.
+CompareSteps = Callable[[int, int, Trial | None, str], Trial]
 
 
 def first_slow_step(steps: int, compare: CompareSteps) -> Answer:
     """Each step is set against the first, so that small changes on the way add up."""
-    fast, slow = 0, steps - 1
-    ends = compare(fast, slow, {}, "ends")
+    ends = compare(0, steps - 1, None, "ends")
     if ends.state != "slow":
         raise NothingToFind(ends)
-
-    skipped: set[int] = set()
-    while untried := [step for step in range(fast + 1, slow) if step not in skipped]:
-        middle = (fast + slow) / 2
-        _, step = min((abs(step - middle), step) for step in untried)
-        state = compare(0, step, ends.slowed, "search").state
-        if state == "fast":
-            fast = step
-        elif state == "slow":
-            slow = step
-        else:
-            skipped.add(step)
+    meaning = {"fast": False, "slow": True}
+    good, bad = narrow(steps, lambda step: meaning.get(compare(0, step, ends, "search").state))
     # On fresh processes and against its neighbour, which a wrong turn on the way would not pass.
-    return Answer(fast, range(fast + 1, slow + 1), compare(fast, slow, ends.slowed, "confirmation"))
+    confirmation = compare(good, bad, ends, "confirmation")
+    return Answer(good, range(good + 1, bad + 1), confirmation, ends.verdict)

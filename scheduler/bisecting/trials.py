@@ -3,17 +3,25 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
 from tempfile import TemporaryFile
 from typing import Any
 
-from benchfleet.scheduler.bisecting.commands import run_to_the_end
 from benchfleet.scheduler.bisecting.search import Trial
-from benchfleet.scheduler.bisecting.steps import DoesNotBuild, Steps
+from benchfleet.scheduler.bisecting.steps import Steps
+from benchfleet.scheduler.builds.commands import run_to_the_end
+from benchfleet.scheduler.builds.trees import DoesNotBuild
 from benchfleet.scheduler.store.folder import Folder
 from benchfleet.schemas.errors import ExitCode, IncompleteError, UserError
 from benchfleet.schemas.masking import mask
+
+_WORDS = {
+    ("broken", "slow"): "broken",
+    ("broken", "fast"): "sound",
+    ("differs", "slow"): "different",
+    ("differs", "fast"): "the same",
+}
 
 
 class Trials:
@@ -38,26 +46,27 @@ class Trials:
                 raise UserError(f"{folder.location}/{journal} is damaged: use --restart") from error
             say(f"resuming after {len(self._earlier)} comparison(s); --restart forgets them")
 
-    def compare(self, earlier: int, later: int, slowed: dict[str, float], purpose: str) -> Trial:
+    def compare(self, earlier: int, later: int, ends: Trial | None, purpose: str) -> Trial:
         key = {"baseline": earlier, "candidate": later, "purpose": purpose}
         known = [entry for entry in self._earlier if key.items() <= entry.items()]
-        finding = Trial(**known[0]["finding"]) if known else self._try(earlier, later, slowed)
+        finding = Trial(**known[0]["finding"]) if known else self._try(earlier, later, ends)
         self.entries.append(key | {"finding": asdict(finding)})
         # If the ends cannot be judged, the user has something to put right, and will try again.
         if not known and (purpose == "search" or finding.state == "slow"):
             self._folder.write(self._journal, json.dumps(self.entries).encode())
-        self._say(f"{purpose}: {self._steps.describe(later)} is {finding.state} ({finding.detail})")
+        state = _WORDS.get((finding.verdict, finding.state), finding.state)
+        self._say(f"{purpose}: {self._steps.describe(later)} is {state} ({finding.detail})")
         return finding
 
-    def _try(self, earlier: int, later: int, slowed: dict[str, float]) -> Trial:
-        flags = list(self._flags)
+    def _try(self, earlier: int, later: int, ends: Trial | None) -> Trial:
+        flags = [*self._flags, *self._steps.flags]
         for arm, step in (("baseline", earlier), ("candidate", later)):
             try:
-                flags += [f"--{arm}-{key}={value}" for key, value in self._steps.arm(step)]
+                flags += [_flag(arm, key) + f"={value}" for key, value in self._steps.arm(step)]
             except DoesNotBuild as cause:
                 return Trial("unusable", f"{self._steps.describe(step)}: {mask(str(cause))}")
-        if slowed:
-            flags = _only(slowed, flags)
+        if ends:
+            flags = _only(ends.slowed, flags)
         command = [sys.executable, "-P", "-m", "benchfleet", "compare", *flags, "--format=json"]
         with TemporaryFile() as stdout, TemporaryFile() as stderr:
             code = run_to_the_end(command, stdout, stderr)
@@ -71,11 +80,15 @@ class Trials:
             return Trial("unusable", last_words)
         if not output:
             raise IncompleteError(f"compare exited with code {code}: {last_words}")
-        return _finding(json.loads(output))
+        return _finding(json.loads(output), ends.verdict if ends else None)
 
 
-def _only(slowed: dict[str, float], flags: list[str]) -> list[str]:
-    """Later steps need only the models that got slower, so this replaces the user's filters."""
+def _flag(arm: str, key: str) -> str:
+    return "--against" if (arm, key) == ("baseline", "commit") else f"--{arm}-{key}"
+
+
+def _only(slowed: Collection[str], flags: list[str]) -> list[str]:
+    """Later steps need only the models at fault, so this replaces the user's filters."""
     pattern = "|".join(map(re.escape, slowed))
     return [
         *(flag for flag in flags if not flag.startswith("--filter=")),
@@ -83,7 +96,9 @@ def _only(slowed: dict[str, float], flags: list[str]) -> list[str]:
     ]
 
 
-def _finding(cases: list[dict[str, Any]]) -> Trial:
+def _finding(cases: list[dict[str, Any]], sought: str | None) -> Trial:
+    """At the ends any fault will do. Between them, only the one that is `sought` counts."""
+
     def having(*verdicts: str) -> list[dict[str, Any]]:
         return [case for case in cases if case["verdict"] in verdicts]
 
@@ -93,10 +108,17 @@ def _finding(cases: list[dict[str, Any]]) -> Trial:
             f"{case['name']}: {note}" for case, note in zip(chosen, notes, strict=False)
         )
 
-    if slower := having("regressed"):
-        return Trial("slow", say(slower), {case["name"]: case["ratio"] for case in slower})
-    if unsure := having("inconclusive"):
+    for verdict in [sought] if sought else ["regressed", "broken", "differs"]:
+        if bad := having(verdict):
+            return Trial("slow", say(bad), {case["name"]: case["ratio"] for case in bad}, verdict)
+    sought = sought or "regressed"
+    good = having("pass", "improved")
+    if sought != "regressed":
+        # Speed does not matter then, but the answers must have been compared.
+        ran = having("pass", "improved", "regressed", "inconclusive", "differs")
+        good = [case for case in ran if sought == "broken" or not case["answer_unchecked"]]
+    elif unsure := having("inconclusive", "differs"):
         return Trial("unsure", say(unsure))
-    if having("broken") or not having("pass", "improved"):
+    if having("broken") or not good:
         return Trial("unusable", say(having("broken") or cases) or "no case was compared")
-    return Trial("fast", say(having("pass", "improved")))
+    return Trial("fast", say(good), verdict=sought)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment
 from ...schemas.setting import DeviceType, Mode
 from . import attribution, debugger, devices, environment, protocol
-from .accuracy import batch_invariance, capture_checks, check, divergence
+from .accuracy import answers, batch_invariance, capture_checks, check, divergence
 from .compiler import (
     autotuning,
     backends,
@@ -27,19 +28,21 @@ from .compiler import (
 from .measure import peak
 from .measure.contention import Waiting
 from .measure.threads import on_their_own_cores
-from .model import input_sets, quantization
+from .model import advice, input_sets, own_tree, quantization, same_start
 from .model.input_sets import bundle, sources
 from .model.loaded_model import LoadedModel
 from .model.model_code import ModelCode
+from .model.model_state import ModelState
 from .protocol import SIDES, Imports, Side, Spec
 from .state.tensors import tensors_in
-from .workloads import Epochs, OwnStep, Workload, programs, workload_for
+from .workloads import Epochs, Inference, OwnStep, Workload, programs, script, workload_for
 
 
 class CaseCommands(protocol.Commands):
     def __init__(self) -> None:
         self._stored: dict[str, int] = {}
         self._workload: Workload
+        self._found: protocol.Found | None = None
 
     def probe(self, device: DeviceType | None) -> protocol.DeviceFacts:
         chosen = devices.open_device(device or next(iter(devices.accelerators()), "cpu"))
@@ -48,9 +51,6 @@ class CaseCommands(protocol.Commands):
 
     def accelerators(self) -> list[protocol.DeviceFacts]:
         return [devices.open_device(name).facts() for name in devices.accelerators()]
-
-    def backend_names(self) -> list[str]:
-        return backends.known_names()
 
     def missing_packages(self, names: list[str]) -> list[str]:
         return [name for name in names if not importlib.util.find_spec(name)]
@@ -75,11 +75,21 @@ class CaseCommands(protocol.Commands):
     def environment(self) -> Environment:
         return environment.describe()
 
+    def enter_tree(self, tree: protocol.TreePlace, zoo: str) -> None:
+        own_tree.enter(tree, Path(zoo))
+
     def import_model(self, code: protocol.Code) -> protocol.Declared:
         if not code.may_compile:
             backends.ignore_the_models_own_compiling()
-        self._code = ModelCode(code)
+        with advice.on_what_is_missing(code):
+            self._code = ModelCode(code)
         return protocol.Declared(self._code.batch_size_rules(), self._code.warnings())
+
+    def find_backend(self, spec: Spec, must_build: bool) -> None:
+        if not backends.is_known(spec) and (must_build or self._code.may_register(spec.backend)):
+            self._configure(spec)
+            self._build(spec)
+        backends.check_supported(spec)
 
     def batch_size_rules(self, mode: Mode, device: DeviceType) -> dict[str, Any]:
         return dict(self._code.required_hook("batch_size_rules", Spec(mode=mode, device=device))())
@@ -90,8 +100,11 @@ class CaseCommands(protocol.Commands):
         return input_sets.batch_size_of(input_sets.read(file, index))
 
     def load(self, spec: Spec) -> protocol.Loaded:
+        with advice.on_what_is_missing(self._code.code):
+            return self._load(spec)
+
+    def _load(self, spec: Spec) -> protocol.Loaded:
         self._configure(spec)
-        backends.check_supported(spec)
         if spec.device in ("cuda", "xpu") and spec.backend in ("inductor", "aot_inductor"):
             self.prepare_triton()
         started = time.perf_counter()
@@ -99,10 +112,15 @@ class CaseCommands(protocol.Commands):
             self._workload = job = Epochs(self._code, spec)
             return protocol.Loaded(self._seconds_since(started), dataset=job.dataset)
         loaded = self._build(spec)
+        backends.check_supported(spec)
+        if spec.same_start and (file := Path(spec.same_start)).exists():
+            self._names = same_start.adopt(loaded, file)
+        elif spec.same_start:
+            same_start.keep(ModelState(loaded), file)
         quantization.quantize(loaded)
         load_s = self._seconds_since(started)
-        # A model's code may have set these for itself.
-        self._configure(spec)
+        # A model's code may have set these for itself, and a script decides some of the spec.
+        self._configure(spec := loaded.spec)
         self._loaded, doubts = loaded.with_batch_found(self._code)
         if spec.own_step and self._code.hook("invoke", spec):
             self._workload = OwnStep(self._loaded, self._code)
@@ -111,7 +129,7 @@ class CaseCommands(protocol.Commands):
         if spec.tf32 and (why_not := self._device.why_no_tf32()):
             doubts.append(Doubt("idle_tf32", f"TF32 was not in effect: {why_not}"))
         in_doubt = self._loaded.batch_size_in_doubt
-        return protocol.Loaded(load_s, loaded.input_checksum, None, doubts, in_doubt)
+        return protocol.Loaded(load_s, loaded.input_checksum, None, doubts, in_doubt, self._found)
 
     def load_calibration(self, spec: Spec) -> None:
         self._configure(spec)
@@ -125,7 +143,7 @@ class CaseCommands(protocol.Commands):
         return time.perf_counter() - started
 
     def imports(self) -> Imports:
-        return self._code.imports()
+        return replace(self._code.imports(), strays=own_tree.strays())
 
     def first_call(self) -> protocol.FirstCall:
         alone: Any = nullcontext()
@@ -204,6 +222,24 @@ class CaseCommands(protocol.Commands):
     ) -> protocol.WrongModule | None:
         return divergence.first_wrong_module(self._loaded, tolerance, in_gradients)
 
+    def give_answer(self, folder: str, tolerance: float | None) -> None:
+        answers.give(self._loaded, Path(folder), tolerance)
+
+    def compare_answer(self, folder: str, tolerance: float | None) -> protocol.Answers:
+        return answers.compare(self._loaded, Path(folder), tolerance, self._names)
+
+    def judge_answer(self, folder: str) -> protocol.Answers:
+        return answers.judge(self._loaded, Path(folder))
+
+    def keep_output(self, folder: str) -> None:
+        is_timed = self._spec.kind == "performance" and not self._spec.training
+        if is_timed and isinstance(workload := self._workload, Inference):
+            return answers.keep_output(workload.loaded, Path(folder), workload.forward("backend"))
+        return answers.keep_output(self._loaded, Path(folder), None)
+
+    def error_vs_float32(self, folder: str) -> float | None:
+        return answers.error_vs_float32(self._loaded, Path(folder))
+
     def post_mortem(self, terminal: str, case: str) -> None:
         debugger.post_mortem(terminal, case)
 
@@ -230,7 +266,10 @@ class CaseCommands(protocol.Commands):
         return torch.get_num_threads() if self._spec.device == "cpu" else 1
 
     def _build(self, spec: Spec) -> LoadedModel:
-        return programs.build(self._code, spec)
+        if self._code.code.loader != "script":
+            return programs.build(self._code, spec)
+        loaded, self._found = script.build(self._code.code, spec)
+        return loaded
 
     def _configure(self, spec: Spec) -> None:
         self._spec, self._device = spec, devices.open_device(spec.device)
@@ -241,7 +280,14 @@ class CaseCommands(protocol.Commands):
         torch.backends.cudnn.deterministic = spec.cudnn_deterministic or repeatable
         if repeatable:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True, warn_only=not spec.deterministic)
+            # The public function imports inductor, which would take an eager case seconds.
+            in_eager = spec.backend == "eager"
+            turn_on = (
+                torch._C._set_deterministic_algorithms
+                if in_eager
+                else torch.use_deterministic_algorithms
+            )
+            turn_on(True, warn_only=not spec.deterministic)
         if (tf32 := spec.allows_tf32) is not None:
             torch.backends.cudnn.allow_tf32 = tf32
             # Left alone if it is right: the flag cannot be read once it is set in two ways.

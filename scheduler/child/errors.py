@@ -19,6 +19,8 @@ _OUT_OF_MEMORY = (
     "_OUT_OF_DEVICE_MEMORY",
     "_OUT_OF_HOST_MEMORY",
 )
+# An exception may carry a sentence under this name, on how to put it right.
+ADVICE = "_benchfleet_advice"
 _LONGEST_MESSAGE = 500
 _CARD_IS_BUSY = ("busy or unavailable", "CUDA_ERROR_DEVICE_UNAVAILABLE")
 
@@ -71,6 +73,11 @@ def failure_for(error: Exception) -> Failure:
         return Failure("skipped", why_not)
     causes, message = _causes(error), describe_error(error)
     subject = type(error).__name__
+    # A library that imports lazily hides what really went wrong.
+    if isinstance(error, ImportError) and len(causes) > 1:
+        message = f"{describe_error(causes[-1])}, and so {message}"
+    if advice := vars(error).get(ADVICE):
+        message = f"{message.rstrip('.')}. {advice}"
     if any(map(_ran_out_of_memory, causes)):
         return Failure("oom", message, subject=subject)
     if any(_says(cause, _CARD_IS_BUSY) for cause in causes):

@@ -29,6 +29,11 @@ TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1e-2}
 WITHOUT_REFERENCE = 5
 # In a rank's temporary folder: a named pipe that gives its `RankPosition`, even during a command.
 POSITION_PIPE = "position"
+# Where a checkout may keep its packages. The first is where a build of ours installs them.
+BUILT_LAYOUT = "_built"
+LAYOUTS = (BUILT_LAYOUT, "src", "python", "lib", "")
+# It holds a `TreePlace` for an interpreter that must import even torch from there.
+TREE_VARIABLE = "BENCHFLEET_TREE"
 
 
 class Mergeable:
@@ -119,6 +124,15 @@ class Exit:
 
 
 @dataclass(frozen=True)
+class TreePlace:
+    """An arm's own copy of a repository, and the user's checkouts that it stands in for."""
+
+    folder: str
+    homes: list[str]
+    is_built: bool
+
+
+@dataclass(frozen=True)
 class Code:
     """Where a model's code is, and what form it has."""
 
@@ -130,6 +144,11 @@ class Code:
     may_compile: bool = False
     # The function that is its training step.
     step: str | None = None
+    # Both are from its folder.
+    working_folder: str = "."
+    import_path: list[str] = field(default_factory=list)
+    # Where the user is, if a backend of the user's may be imported from there.
+    backend_folder: str | None = None
 
 
 @dataclass(frozen=True)
@@ -152,6 +171,8 @@ class Spec(Setting):
     # Whether a model that has an `invoke()` is stepped by that.
     own_step: bool = False
     data_dir: str | None = None
+    # A file with the weights and inputs to start from. The first process to be given it writes it.
+    same_start: str | None = None
     # Of the input set
     input_file: str | None = None
     input_index: int = 0
@@ -220,12 +241,23 @@ class Declared:
 
 
 @dataclass(frozen=True)
+class Found:
+    """What a script decided for itself, and a sentence on all that was taken from it."""
+
+    batch_size: int
+    precision: str
+    amp_dtype: str | None
+    sentence: str
+
+
+@dataclass(frozen=True)
 class Loaded(Mergeable):
     load_s: float
     input_checksum: str | None = None
     dataset: str | None = None
     suspect: list[Doubt] = field(default_factory=list)
     batch_size_in_doubt: bool = False
+    found: Found | None = None
 
     @classmethod
     def merged(cls, each: list[Self]) -> Self:
@@ -259,6 +291,8 @@ class Imports:
     outside: list[str] = field(default_factory=list)
     # A file of each top-level package, installed or not.
     packages: dict[str, str] = field(default_factory=dict)
+    # Those from a checkout of the user's, where the arm has a copy of its own that differs.
+    strays: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -377,6 +411,16 @@ class WrongModule:
 
 
 @dataclass(frozen=True)
+class Answers:
+    """How the answers of two builds compare. `unchecked` says why that is not known."""
+
+    error: float | None = None
+    difference: str | None = None
+    unchecked: str | None = None
+    module: WrongModule | None = None
+
+
+@dataclass(frozen=True)
 class Bundled:
     batch_size: int
     shapes: list[list[int]]
@@ -389,8 +433,6 @@ class Commands(Protocol):
         """Uses the device (by default the accelerator, else the CPU), and describes it."""
 
     def accelerators(self) -> list[DeviceFacts]: ...
-
-    def backend_names(self) -> list[str]: ...
 
     def missing_packages(self, names: list[str]) -> list[str]: ...
 
@@ -406,7 +448,13 @@ class Commands(Protocol):
     def environment(self) -> Environment:
         """Ask before a model is imported. The variables are left to the worker."""
 
+    def enter_tree(self, tree: TreePlace, zoo: str) -> None:
+        """From now on the repository's code is imported from this copy."""
+
     def import_model(self, code: Code) -> Declared: ...
+
+    def find_backend(self, spec: Spec, must_build: bool) -> None:
+        """Fails if there is no such backend. A model that may register it is built first."""
 
     def batch_size_rules(self, mode: Mode, device: DeviceType) -> dict[str, Any]:
         """Only a TorchBench model has these. Its constructor may change what its class declares."""
@@ -460,6 +508,20 @@ class Commands(Protocol):
 
     def first_wrong_module(self, tolerance: float | None, in_gradients: bool) -> WrongModule | None:
         """Makes the accuracy check while watching modules. Returns None if it then passes."""
+
+    def give_answer(self, folder: str, tolerance: float | None) -> None:
+        """The baseline takes one step, and leaves what it gave in the folder."""
+
+    def compare_answer(self, folder: str, tolerance: float | None) -> Answers:
+        """The candidate sets its own against that. A difference is yet to be judged."""
+
+    def judge_answer(self, folder: str) -> Answers:
+        """The baseline says whether that difference is more than rounding."""
+
+    def keep_output(self, folder: str) -> None: ...
+
+    def error_vs_float32(self, folder: str) -> float | None:
+        """Sets the output that was kept against this model's in eager, without autocast."""
 
     def post_mortem(self, terminal: str, case: str) -> None:
         """Debugs the last command's exception, on the terminal that is lent at that address."""

@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from benchfleet.scheduler.builds import git, trees
 from benchfleet.scheduler.driver.event_loop import Budget, EventLoop, Progress
 from benchfleet.scheduler.driver.interruption import Interruption
 from benchfleet.scheduler.driver.node_search import NodeSearch
@@ -24,10 +25,11 @@ from benchfleet.scheduler.executors.ray import launcher
 from benchfleet.scheduler.executors.ray.connection import connect
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.worker import zoo_transfer
-from benchfleet.scheduler.worker.messages import Assignment, WorkerConfig
+from benchfleet.scheduler.worker.messages import SentTree, WorkerConfig
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.errors import IncompleteError, UserError
+from benchfleet.schemas.tree import Tree
 
 
 class Driver:
@@ -78,7 +80,8 @@ class Driver:
         options, progress, interrupted = self._options, self._progress, self._interrupted
         # The whole plan's, so that its shards and a resumed run all divide their cores alike.
         sizes = frozenset(one.world_size or 1 for one in self._source.settings) - {1}
-        threads = self._source.method.threads
+        counts = (one.threads or self._source.method.threads for one in self._source.settings)
+        threads = max(filter(None, counts), default=None)
         demand = Demand(self._needs_gpu(), options.workers, threads, options.device_name, sizes)
         with ExitStack() as held:
             executor = held.enter_context(closing(self._open_executor(demand, held)))
@@ -157,13 +160,17 @@ class Driver:
     def _worker_config(self, record: RunRecord, executor: Executor[Any]) -> WorkerConfig:
         plan, options = record.plan, self._options
         arms = plan.comparison.arms if plan.comparison else (Arm(),)
-        examples: dict[str, Assignment] = {}
+        examples: dict[str, dict[object, Model]] = defaultdict(dict)
+        in_tree: dict[Tree, dict[str, Path]] = {arm.tree: {} for arm in arms if arm.tree}
         in_zoo: dict[str, dict[str, Model]] = defaultdict(dict)
         for case, arm in product(record.to_run, arms):
             if model := arm.model_from(plan.models[case.model]):
                 backend = arm.setting.get("backend", case.setting.backend)
-                examples.setdefault(backend, Assignment(case, model))
-                if model.zoo:
+                # No built-in model registers a backend, so one of those will do.
+                examples[backend].setdefault(model.zoo and model.name, model)
+                if model.zoo and model.tree and (inner := self._inner_path(model.tree, model.zoo)):
+                    in_tree[model.tree][model.zoo] = inner
+                elif model.zoo:
                     in_zoo[model.zoo][model.name] = model
         has_several = any(plan.devices_for(case) > 1 for case in record.to_run)
         return WorkerConfig(
@@ -173,19 +180,32 @@ class Driver:
             no_skip=plan.no_skip,
             timeout_s=options.timeout_s,
             memory_limit_bytes=options.memory_limit_bytes,
-            examples=examples,
+            examples={backend: [*models.values()] for backend, models in examples.items()},
             environment=executor.environment,
             zoos={
                 zoo: zoo_transfer.pack(zoo, list(models.values()))
                 if executor.environment is None
-                else Path(zoo).resolve()
+                else (options.working_folder / zoo).resolve()
                 for zoo, models in in_zoo.items()
             },
+            trees={tree: self._sent(tree, zoos, executor) for tree, zoos in in_tree.items()},
             working_folder=options.working_folder,
             comparison=plan.comparison,
             planned_cases=len(plan.cases),
             link_key=secrets.token_bytes(32) if has_several else b"",
         )
+
+    def _inner_path(self, tree: Tree, zoo: str) -> Path | None:
+        inner = tree.inner_path(self._options.working_folder / zoo)
+        is_there = inner and (trees.folder_for(tree, self._progress.say) / inner).exists()
+        return inner if is_there else None
+
+    def _sent(self, tree: Tree, zoos: dict[str, Path], executor: Executor[Any]) -> SentTree:
+        folder = trees.folder_for(tree, self._progress.say)
+        homes = [*filter(None, [tree.home, tree.beside]), *git.worktrees_of(Path(tree.home))]
+        if executor.environment is not None:
+            return SentTree(folder, homes, zoos)
+        return SentTree(zoo_transfer.pack_tree(folder, self._progress.warn), homes, zoos)
 
     def _announce(self, record: RunRecord) -> None:
         total, partition_id = len(record.plan.partitions), self._options.partition_id

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -22,6 +22,7 @@ from benchfleet.scheduler.worker.messages import (
     end_row,
     new_row,
 )
+from benchfleet.schemas.case import Case
 from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.status import FAILURES, Status
@@ -38,7 +39,7 @@ class Progress(Protocol):
     def warn(self, message: str) -> None:
         """The same message may come many times, and is to be shown once."""
 
-    def begin(self, cases: int) -> None: ...
+    def begin(self, cases: Sequence[Case]) -> None: ...
 
     def working(self, worker: str, activity: str | None) -> None: ...
 
@@ -90,7 +91,7 @@ class EventLoop:
                 self._save_and_report()
 
     def _run(self, ready: dict[str, Ready], interrupted: Callable[[], bool]) -> None:
-        self._progress.begin(self._dispatcher.open_cases)
+        self._progress.begin(self._record.to_run)
         for worker, event in ready.items():
             self._on_ready(worker, event)
         while self._dispatcher.open_cases and not (interrupted() or self._pool.exhausted):

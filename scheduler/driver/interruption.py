@@ -3,7 +3,8 @@
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -38,6 +39,14 @@ class Interruption:
         for number, handler in self._before.items():
             # A second signal must not change how a program that is ending ends.
             signal.signal(number, signal.SIG_IGN if self() else handler)
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        before, self._raises = self._raises, True
+        try:
+            yield
+        finally:
+            self._raises = before
 
     def wait_for(self, work: Callable[[], None]) -> None:
         """Runs it in a thread, so that no call of Ray's can keep us long past a signal."""

@@ -173,6 +173,8 @@ class RunRecord:
         """Returns the exit code, and why it is not 0."""
         if failing := sum(row.verdict in ("regressed", "broken") for row in rows):
             return ExitCode.FAILED, f"{failing} of {len(self.owed)} cases regressed or broke"
+        if differing := sum(row.verdict == "differs" for row in rows):
+            return ExitCode.FAILED, f"{differing} of {len(self.owed)} cases give other answers"
         if failed := sum(row.status in FAILURES for row in rows):
             return ExitCode.FAILED, f"{failed} of {len(self.owed)} cases failed"
         # A case that this invocation did not get to may show an earlier one's row.

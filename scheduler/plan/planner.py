@@ -42,8 +42,7 @@ class Planner:
         asked = _asked_for(request, self._suite)
         settings = [replace(Setting(**one), params={}) for one in asked]
 
-        baseline_zoos = request.comparison.baseline_zoos if request.comparison else ()
-        catalogue = Catalogue(request.all_zoos, warn, request.checkout_skips, baseline_zoos)
+        catalogue = Catalogue(request.all_zoos, warn, request.checkout_skips, request.baseline_zoos)
         selection = Selection(catalogue, self._suite, self._suite_name, settings, named)
         self._named = [*dict.fromkeys(selection.read(name).name for name in named)]
         self._unfiltered = selection.names
@@ -172,7 +171,7 @@ def _asked_for(request: Request, suite: Suite) -> list[Asked]:
         # A suite's accuracy cases have no time to compare.
         settings = [setting for setting in settings if setting.get("kind") != "accuracy"]
         if not settings:
-            raise UserError("compare times cases; check accuracy with `run` and `gate`")
+            raise UserError("the suite has only accuracy cases, and compare needs cases to time")
     return settings
 
 
@@ -255,15 +254,23 @@ def _fitted(model: Model, asked: Asked) -> Iterator[Setting]:
 def plan_comparison(request: Request, models: Mapping[str, Model]) -> Comparison | None:
     if (asked := request.comparison) is None:
         return None
-    arms_zoos = {*asked.baseline_zoos, *asked.candidate_zoos}
+    arms_zoos = {*request.baseline_zoos, *asked.baseline_zoos, *asked.candidate_zoos}
 
     def with_models(arm: Arm, zoos: tuple[str, ...]) -> Arm:
+        given = asked.zoos_of(arm, request.zoos + zoos)
         # Whatever there is to warn of was said when the models were selected.
-        catalogue = Catalogue(request.zoos + zoos, lambda _: None, request.checkout_skips)
-        differing = [name for name, model in models.items() if model.zoo in arms_zoos]
-        found = {
-            name: (one := catalogue.find(name)) and _without_secrets(one) for name in differing
-        }
+        catalogue = Catalogue(given, lambda _: None, request.checkout_skips)
+        may_differ = arms_zoos | {zoo for place, zoo in given.items() if place != zoo}
+        found: dict[str, Model | None] = {}
+        for name, model in models.items():
+            if model.zoo in may_differ and model.loader not in (
+                "script",
+                "module_class",
+                "command",
+            ):
+                one = found[name] = catalogue.find(name)
+                if one and one.zoo:
+                    found[name] = _without_secrets(one).model_copy(update={"zoo": given[one.zoo]})
         return arm.model_copy(update={"models": found})
 
     return Comparison(

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+from benchfleet.model_zoo.folders import model_folders
 from benchfleet.model_zoo.skips import AS_LISTED, Skips
 from benchfleet.scheduler.plan.selection import Filters
 from benchfleet.schemas.comparison import Arm, ComparisonRules
 from benchfleet.schemas.errors import Warn
 from benchfleet.schemas.suite import Asked, Grid
+from benchfleet.schemas.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,17 @@ class ComparisonRequest:
     baseline_zoos: tuple[str, ...] = ()
     candidate_zoos: tuple[str, ...] = ()
     rules: ComparisonRules = field(default_factory=ComparisonRules)
+    # Where each arm's copy of the repository is.
+    copies: dict[Tree, Path] = field(default_factory=dict)
+
+    def zoos_of(self, arm: Arm, zoos: tuple[str, ...]) -> dict[str, str]:
+        """Maps the folder from which each zoo is to be read to its name as it was given."""
+        places = {}
+        for zoo in zoos:
+            inner = arm.tree.inner_path(Path(zoo)) if arm.tree and arm.tree.commit else None
+            place = self.copies[arm.tree] / inner if arm.tree and inner else None
+            places[str(place) if place and place.is_dir() and model_folders(place) else zoo] = zoo
+        return places
 
 
 @dataclass(frozen=True)
@@ -51,7 +65,17 @@ class Request:
         return asked
 
     @property
+    def baseline_zoos(self) -> tuple[str, ...]:
+        """These are read by the baseline alone."""
+        if not (asked := self.comparison):
+            return ()
+        read = asked.zoos_of(asked.baseline, self.zoos + asked.baseline_zoos)
+        return tuple(zoo for zoo in read if zoo not in self.zoos or zoo in asked.baseline_zoos)
+
+    @property
     def all_zoos(self) -> tuple[str, ...]:
-        if self.comparison is None:
+        if not (asked := self.comparison):
             return self.zoos
-        return self.zoos + self.comparison.baseline_zoos + self.comparison.candidate_zoos
+        if asked.baseline.tree and asked.baseline.tree.commit:
+            return self.baseline_zoos + self.zoos + asked.candidate_zoos
+        return self.zoos + asked.baseline_zoos + asked.candidate_zoos

@@ -34,6 +34,8 @@ def check_known(sweeps: Sequence[Sweep], models: Sequence[Model]) -> None:
 
 def _own(model: Model) -> dict[str, Any]:
     """The parameters of an operator, a command or an adapter only say which model it is."""
+    if model.loader == "script":
+        return {"module": ""}
     is_fixed = model.operator or model.loader in ("command", "module_class") or ":" in model.name
     return {} if is_fixed else changeable(model.metadata.params)
 

@@ -5,14 +5,17 @@ from pathlib import Path
 
 from benchfleet.scheduler.scenarios.base import Scenario
 from benchfleet.scheduler.scenarios.divergence import find_divergence
+from benchfleet.scheduler.scenarios.precision import Float32Check
 from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.schemas.evidence import encode_causes
 
 
 class Accuracy(Scenario):
     def run(self) -> None:
-        with self.attempt.setup.parents.empty_folder() as cache:
-            self._check(cache)
+        parents = self.attempt.setup.parents
+        with parents.empty_folder() as cache, parents.empty_folder() as outputs:
+            self._check(cache, in_float32 := Float32Check(self.attempt, outputs))
+            in_float32.end()
             if self.attempt.method.warm_start:
                 self._check_again(cache)
 
@@ -24,7 +27,7 @@ class Accuracy(Scenario):
             message = f"{result.mismatch.message}, on a warm start"
             raise CaseEnded.of(replace(result.mismatch, message=message))
 
-    def _check(self, cache: Path) -> None:
+    def _check(self, cache: Path, in_float32: Float32Check) -> None:
         attempt = self.attempt
         with self.started(cache):
             attempt.enter("accuracy")
@@ -33,6 +36,7 @@ class Accuracy(Scenario):
             attempt.fill(result.graphs)
             if not result.mismatch:
                 self.finish()
+                in_float32.begin(self.process)
                 return
             attempt.keep_evidence(self.process)
         attempt.settle(result.mismatch, "finding the cause")

@@ -12,6 +12,7 @@ from benchfleet.scheduler.child.protocol import SIDES, Arithmetic, Block, Side
 from benchfleet.scheduler.scenarios.base import TimedScenario
 from benchfleet.scheduler.scenarios.generation import note_tokens
 from benchfleet.scheduler.scenarios.peak import note_peak
+from benchfleet.scheduler.scenarios.precision import Float32Check
 from benchfleet.scheduler.scenarios.timing import intervals
 from benchfleet.scheduler.scenarios.timing.rounds import SHORTEST_BUDGET_S, Timing, time_in_turns
 from benchfleet.scheduler.scenarios.timing.stalls import (
@@ -29,6 +30,7 @@ from benchfleet.scheduler.scenarios.timing.warm_up import (
 )
 from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.schemas.doubts import Doubt
+from benchfleet.schemas.setting import is_outside_backend
 
 # NVML's energy counter moves only about ten times a second.
 _ENERGY_PASS_MS = 1000
@@ -49,12 +51,16 @@ class Performance(TimedScenario):
     _is_cold = True
 
     def run(self) -> None:
-        with self.attempt.setup.parents.empty_folder() as cache:
+        parents = self.attempt.setup.parents
+        with parents.empty_folder() as cache, parents.empty_folder() as outputs:
+            in_float32 = Float32Check(self.attempt, outputs)
             with self.started(cache), self.attempt.alone():
                 timing, settled = self._steady_state()
                 self._note_mean(timing)
                 self.finish()
                 self._untimed_passes(median(timing.samples("backend")))
+                in_float32.begin(self.process)
+            in_float32.end()
             if self.attempt.method.warm_start:
                 self._warm_start(cache)
         if self.attempt.method.count_calls and self.row.unique_graphs:
@@ -120,7 +126,9 @@ class Performance(TimedScenario):
         attempt.fill(observed := commands.observe())
         self._arithmetic = observed.arithmetic
         attempt.enter("memory")
-        row.peak_memory_bytes = commands.peak_memory("backend")
+        # Torch's allocator does not see what another runtime takes.
+        if not is_outside_backend(attempt.setting.backend):
+            row.peak_memory_bytes = commands.peak_memory("backend")
         # All that an arm of a comparison has timed is the backend's.
         if row.new_tokens and attempt.setup.config.comparison:
             note_tokens(row, self.timed)

@@ -17,7 +17,14 @@ from benchfleet.schemas.row import Row
 T = TypeVar("T")
 
 EVIDENCE = "_evidence"
-_ID_COLUMNS = ("spec_id", "environment_id", "evidence_id", "call_counts_id", "baseline_row_id")
+_ID_COLUMNS = (
+    "spec_id",
+    "environment_id",
+    "evidence_id",
+    "call_counts_id",
+    "baseline_row_id",
+    "diffs_id",
+)
 
 
 class EvidenceFolder:

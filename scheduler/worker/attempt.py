@@ -1,5 +1,6 @@
 """One attempt at a case, as a scenario sees it: a row to fill, and processes with its model."""
 
+import json
 import math
 import re
 import time
@@ -11,9 +12,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from benchfleet.model_zoo.libraries import large_libraries
-from benchfleet.model_zoo.source import code_digest, code_files, text_digest
-from benchfleet.scheduler.child.protocol import DeviceFacts, FirstCall, Imports, Spec, StoredSpec
+from benchfleet.model_zoo.libraries import LARGE, large_libraries
+from benchfleet.model_zoo.source import code_digest, code_files, named_files, text_digest
+from benchfleet.scheduler.child.protocol import (
+    LAYOUTS,
+    TREE_VARIABLE,
+    DeviceFacts,
+    FirstCall,
+    Imports,
+    Spec,
+    StoredSpec,
+)
 from benchfleet.scheduler.resolving import Resolved, resolve
 from benchfleet.scheduler.worker import clock
 from benchfleet.scheduler.worker.errors import CaseEnded, CaseRaised, InfrastructureFault
@@ -22,7 +31,14 @@ from benchfleet.scheduler.worker.host import machine
 from benchfleet.scheduler.worker.host.gpu_monitor import GpuMonitor
 from benchfleet.scheduler.worker.host.speed_variables import speed_variables
 from benchfleet.scheduler.worker.links import doubts_of_sharing
-from benchfleet.scheduler.worker.messages import Assignment, Outcome, Update, end_row, new_row
+from benchfleet.scheduler.worker.messages import (
+    Assignment,
+    Outcome,
+    Remark,
+    Update,
+    end_row,
+    new_row,
+)
 from benchfleet.scheduler.worker.process.case_process import AnyProcess, Supervision
 from benchfleet.scheduler.worker.process.runtimes import allocator_in_effect
 from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
@@ -37,10 +53,12 @@ from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.masking import revealed
 from benchfleet.schemas.metadata import BatchSizeRules, InputSet
 from benchfleet.schemas.row import Row, mask_row
+from benchfleet.schemas.setting import Setting
 from benchfleet.schemas.validation import check_data
 
 _REPORT_OUTPUT_EVERY_S = 1.0
 _CHUNKS_REPORTED_AT_ONCE = 20
+_OF_A_PARENT = ("torch", "triton", "numpy", "sympy", *LARGE)
 
 
 class Attempt:
@@ -61,7 +79,7 @@ class Attempt:
         self.model = arm.model_from(assignment.model) or assignment.model
         self.setting = arm.setting_from(assignment.case.setting)
         self.method = arm.method_from(config.method)
-        self.runtime = setup.parents.runtimes.of(self.setting, self.method, replica)
+        self.runtime = setup.parents.runtimes.of(self._with_its_tree(), self.method, replica)
         self.input_set = self.model.metadata.input_sets.get(
             self.setting.input_set or "", InputSet()
         )
@@ -81,6 +99,7 @@ class Attempt:
         self.fill(machine.state(setup.cores[0]))
         self.trace: bytes | None = None
         self.evidence, self.imports = EvidenceFiles(), Imports()
+        self.code_files: dict[str, Path] = {}
         self.debug: dict[str, bytes] = {}
         self.batch_size_rules, self.batch_size_in_doubt = BatchSizeRules(), False
         memory = TreeMemory(config.memory_limit_bytes, self.model.loader != "command")
@@ -172,7 +191,7 @@ class Attempt:
             row.method = self.method.name
             row.environment_id = self.evidence.add(self.setup.environment(self.runtime, process))
             self.enter("import")
-            declared = self.setup.import_model(process, self.model)
+            declared = self.setup.import_model(process, self.model, self.setting.backend)
             for warning in declared.warnings:
                 self.setup.outbox.notice(f"{self.model.name}: {warning}")
             self._decide_batch_size(process, declared.batch_size_rules)
@@ -182,6 +201,9 @@ class Attempt:
             began, elapsed_s = time.monotonic(), self.supervision.elapsed_s
             loaded = process.commands.load(replace(self._spec(), **spec))
             self.fill(loaded)
+            if loaded.found:
+                self.fill(loaded.found)
+                self.setup.outbox.notice(Remark(f"{self.model.name}: {loaded.found.sentence}"))
             if self.use.stopped_s(began, math.inf):
                 row.load_s = min(loaded.load_s, self.supervision.elapsed_s - elapsed_s)
             self.batch_size_in_doubt = loaded.batch_size_in_doubt
@@ -197,7 +219,7 @@ class Attempt:
         """It leaves the row alone."""
         supervision = supervision or self.supervision
         with self._process(supervision, cache) as process:
-            self.setup.import_model(process, self.model)
+            self.setup.import_model(process, self.model, self.setting.backend)
             process.commands.load(replace(self._spec(), **spec))
             yield process
 
@@ -207,12 +229,13 @@ class Attempt:
         self.imports = commands.imports()
         in_zoo = code_files(self.model, setup.folder_of(self.model), self.imports.in_zoo)
         outside = [file for file in map(Path, self.imports.outside) if file.is_file()]
+        self.code_files = named_files(in_zoo, outside)
         row.zoo_source = code_digest(self.model, in_zoo)
         row.model_source = code_digest(self.model, {*in_zoo, *outside})
         compiled, environment = commands.compiled(), setup.environment(self.runtime, process)
         row.code_hash = compiled.code_hash
         variables = process.parent.launch.environment
-        row.evidence_id = self.evidence.add_case(compiled, environment, in_zoo, outside, variables)
+        row.evidence_id = self.evidence.add_case(compiled, environment, self.code_files, variables)
         # Not sooner: it runs a kernel, which would shorten the cold start of only some cases.
         if self.device.type == "cuda" and not self._was_probed:
             self._note_libraries(process.commands.probe("cuda"))
@@ -301,6 +324,18 @@ class Attempt:
         probed = self.setup.probed_runtime
         return (self.runtime.python, self.runtime.variants) == (probed.python, probed.variants)
 
+    def _with_its_tree(self) -> Setting:
+        """A repository that holds what a warm parent imports is needed before the parent starts."""
+        tree = self.setup.tree_of(self.model)
+        packages = (
+            (Path(tree.folder, one, name) for one in LAYOUTS for name in _OF_A_PARENT)
+            if tree
+            else ()
+        )
+        if not (tree and any((package / "__init__.py").exists() for package in packages)):
+            return self.setting
+        return replace(self.setting, env=self.setting.env | {TREE_VARIABLE: json.dumps(vars(tree))})
+
     def _note_libraries(self, facts: DeviceFacts) -> None:
         self.row.cuda_version, self.row.cudnn_version = facts.cuda_version, facts.cudnn_version
 
@@ -313,7 +348,7 @@ class Attempt:
             raise CaseEnded("failed", f"the model's folder cannot be read: {error}") from error
 
     def _decide_batch_size(self, process: AnyProcess, declared: dict[str, Any]) -> None:
-        if self.model.operator or self.model.loader == "command":
+        if self.model.operator or self.model.loader in ("command", "script"):
             return
         self.batch_size_rules = self._rules(process, declared)
         batch = resolve_batch_size(self.batch_size_rules, self.setting, self.device)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from benchfleet.model_zoo.source import file_digests, outside_digests
+from benchfleet.model_zoo.source import file_digest
 from benchfleet.scheduler.child.protocol import Compiled
 from benchfleet.scheduler.worker.host.speed_variables import named_variables
 from benchfleet.schemas.evidence import CaseEvidence, Environment
@@ -40,17 +40,16 @@ class EvidenceFiles:
         self,
         compiled: Compiled,
         environment: Environment,
-        in_zoo: list[Path],
-        outside: list[Path],
+        code_files: Mapping[str, Path],
         variables: Mapping[str, str],
     ) -> str:
-        files = [file for file in (*in_zoo, *outside) if file.suffix == ".py"]
+        files = [file for file in code_files.values() if file.suffix == ".py"]
         words = {word.decode() for one in files for word in _QUOTED_NAME.findall(one.read_bytes())}
         evidence = CaseEvidence(
             [replace(graph, code=self.add(graph.code)) for graph in compiled.graphs],
             dict(compiled.settings.items() - environment.settings.items()),
             named_variables(variables, words),
-            outside_digests(outside) | file_digests(in_zoo),
+            {name: file_digest(file) for name, file in code_files.items()},
             sorted(filter(_is_among(compiled.modules), environment.packages)),
         )
         return self.add(evidence)

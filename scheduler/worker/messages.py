@@ -9,6 +9,7 @@ from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.masking import mask
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.setting import DeviceType, Method, Setting
+from benchfleet.schemas.tree import Tree
 
 DEFAULT_TIMEOUT_S = 1800.0
 LOOPBACK = "127.0.0.1"
@@ -37,6 +38,19 @@ class ZooCopy:
 
     files: dict[str, tuple[bytes, int]]
     zoo_inside: str
+    # What was too large to send, by its path here and its path on the driver's machine.
+    links: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SentTree:
+    """An arm's copy of a repository, as a worker is given it."""
+
+    files: Path | ZooCopy
+    # The user's checkouts, from none of which the arm may import.
+    homes: list[str]
+    # The path from its top of each zoo that lies in it.
+    zoos: dict[str, Path]
 
 
 @dataclass(frozen=True)
@@ -61,12 +75,13 @@ class WorkerConfig:
     no_skip: bool = False
     timeout_s: float = DEFAULT_TIMEOUT_S
     memory_limit_bytes: int | None = None
-    # For each backend, a case that uses it: its model may be what registers the backend.
-    examples: dict[str, Assignment] = field(default_factory=dict)
+    # For each backend, the models that use it: one of them may be what registers it.
+    examples: dict[str, list[Model]] = field(default_factory=dict)
     # The driver's environment, if the worker is on its machine; else the node's own is used.
     environment: dict[str, str] | None = None
     # Each of the user's zoos: its path if the worker is on the driver's machine, else a copy.
     zoos: dict[str, Path | ZooCopy] = field(default_factory=dict)
+    trees: dict[Tree, SentTree] = field(default_factory=dict)
     # The driver's, from which the user's relative paths start.
     working_folder: Path = field(default_factory=Path.cwd)
     comparison: Comparison | None = None
@@ -112,6 +127,10 @@ class Refused:
     cause: str
 
 
+class Remark(str):
+    """A notice that is no warning."""
+
+
 @dataclass(frozen=True)
 class Update:
     """It comes every few seconds even if nothing is new, unless the worker is stuck."""
@@ -153,6 +172,8 @@ def new_row(assignment: Assignment, comparison: Comparison | None, ready: Ready 
         named = {"device_name": None} if columns["device"] != ready.device else {}
         columns = vars(ready) | named | columns
         del columns["link"]
+    if setting.threads:
+        columns["threads"] = setting.threads
     about = {"model": case.model, "flaky": model.metadata.flaky, "operator": model.operator}
     # A comparison's row has a verdict, even if it ends before its worker can judge it.
     verdict = "broken" if comparison else None

@@ -40,7 +40,7 @@ class Outbox:
 
     def notice(self, message: str) -> None:
         with self._changed:
-            if (message := mask(message)) not in self._notices:
+            if (message := type(message)(mask(message))) not in self._notices:
                 self._notices.append(message)
                 self._changed.notify()
 

@@ -11,7 +11,7 @@ from statistics import median, pstdev
 
 from benchfleet.model_zoo.extras import how_to_install
 from benchfleet.model_zoo.folders import folder_of
-from benchfleet.scheduler.child.protocol import Declared, DeviceFacts, Spec
+from benchfleet.scheduler.child.protocol import Declared, DeviceFacts, Spec, TreePlace
 from benchfleet.scheduler.resolving import code_of
 from benchfleet.scheduler.worker import zoo_transfer
 from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault
@@ -25,16 +25,18 @@ from benchfleet.scheduler.worker.messages import (
     Ready,
     Update,
     WorkerConfig,
+    ZooCopy,
 )
 from benchfleet.scheduler.worker.outbox import Outbox
 from benchfleet.scheduler.worker.process.case_process import AnyProcess, CaseProcess, Supervision
 from benchfleet.scheduler.worker.process.parents import Parents
 from benchfleet.scheduler.worker.process.runtimes import INDUCTOR_BACKENDS, Runtime, Runtimes
 from benchfleet.schemas.case import Model
-from benchfleet.schemas.errors import UserError, did_you_mean
+from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.evidence import Environment
 from benchfleet.schemas.masking import revealed
 from benchfleet.schemas.setting import DeviceType, Setting
+from benchfleet.schemas.tree import Tree
 
 _PROBE_TIMEOUT_S = 120
 _NOISE_BLOCKS = 30
@@ -64,6 +66,7 @@ class Setup:
         # Read before it is pinned, when it would see only its own cores.
         self.topology = machine.topology()
         self.zoos: dict[str, Path] = {}
+        self._trees: dict[Tree, Path] = {}
         # By the device type that a setting asks for, where None leaves the choice to us.
         self.devices: dict[DeviceType | None, DeviceFacts] = {}
         self.probes: dict[DeviceType, Probe] = {}
@@ -105,8 +108,8 @@ class Setup:
         for requested in dict.fromkeys(setting.device for setting in config.settings):
             self.devices[requested] = self._probe(requested)
         self._enter("checking the backends")
-        for backend, example in config.examples.items():
-            self._check_backend(backend, example.model)
+        for backend, models in config.examples.items():
+            self._check_backend(backend, models)
         for setting in config.settings:
             if notice := emulation_notice(self.devices[setting.device], setting):
                 self.outbox.notice(notice)
@@ -120,10 +123,8 @@ class Setup:
 
     def take(self, config: WorkerConfig) -> None:
         self.config = config
-        for name, zoo in config.zoos.items():
-            if not isinstance(zoo, Path):
-                zoo = zoo_transfer.unpack(zoo, self.parents.scratch.new_folder("zoo-"))
-            self.zoos[name] = zoo
+        self.zoos |= {name: self._unpacked(zoo) for name, zoo in config.zoos.items()}
+        self._trees |= {tree: self._unpacked(sent.files) for tree, sent in config.trees.items()}
 
     @property
     def ready(self) -> Ready:
@@ -153,7 +154,26 @@ class Setup:
         return self._toolchain_s.get(self._key(setting))
 
     def folder_of(self, model: Model) -> Path:
-        return folder_of(model, self.zoos[model.zoo] if model.zoo else None)
+        return folder_of(model, self._zoo_of(model))
+
+    def tree_of(self, model: Model) -> TreePlace | None:
+        if (tree := model.tree) is None:
+            return None
+        return TreePlace(str(self._trees[tree]), self.config.trees[tree].homes, bool(tree.build))
+
+    def _zoo_of(self, model: Model) -> Path | None:
+        if (
+            model.zoo
+            and model.tree
+            and (inner := self.config.trees[model.tree].zoos.get(model.zoo))
+        ):
+            return self._trees[model.tree] / inner
+        return self.zoos[model.zoo] if model.zoo else None
+
+    def _unpacked(self, files: Path | ZooCopy) -> Path:
+        if isinstance(files, Path):
+            return files
+        return zoo_transfer.unpack(files, self.parents.scratch.new_folder("zoo-"))
 
     def environment(self, runtime: Runtime, process: AnyProcess) -> Environment:
         """Only a runtime's first process is asked, which must not have imported a model yet."""
@@ -172,13 +192,15 @@ class Setup:
             with self.parents.process(runtime, Supervision(_PROBE_TIMEOUT_S)) as process:
                 self.environment(runtime, process)
 
-    def import_model(self, process: AnyProcess, model: Model) -> Declared:
+    def import_model(self, process: AnyProcess, model: Model, backend: str) -> Declared:
         metadata = model.metadata
+        if tree := self.tree_of(model):
+            process.commands.enter_tree(tree, str(self._zoo_of(model) or tree.folder))
         if metadata.requires and (
             absent := process.commands.missing_packages([*metadata.requires])
         ):
             raise CaseEnded("skipped", how_to_install(absent))
-        code = code_of(model, self.folder_of(model))
+        code = code_of(model, self.folder_of(model), backend, self.config.working_folder)
         return process.commands.import_model(replace(code, params=revealed(code.params)))
 
     @property
@@ -237,16 +259,31 @@ class Setup:
         uuid = self.card.uuid if self.card and facts.type == "cuda" else facts.uuid
         return replace(facts, name=facts.name or machine.cpu_name(), uuid=uuid)
 
-    def _check_backend(self, backend: str, model: Model) -> None:
-        if backend in ("eager", *INDUCTOR_BACKENDS):
+    def _check_backend(self, backend: str, models: list[Model]) -> None:
+        """Refuses a backend that is unknown even to each model's own code."""
+        # An arm's own interpreter or packages may be what has it.
+        if backend in ("eager", *INDUCTOR_BACKENDS) or self._has_unlike_environments():
             return
-        # A model that cannot be imported will get a row that says so.
-        with suppress(CaseEnded, InfrastructureFault), self._probing_process() as process:
-            if backend not in process.commands.backend_names():
-                self.import_model(process, model)
-                if backend not in (known := process.commands.backend_names()):
-                    hint = did_you_mean(backend, known) or f"; there are {', '.join(known)}"
-                    raise UserError(f"no backend is called '{backend}'{hint}")
+        cause = None
+        for model in models:
+            try:
+                with self._probing_process() as process:
+                    self.import_model(process, model, backend)
+                    params = revealed(model.metadata.params)
+                    spec = Spec(backend=backend, params=params)
+                    process.commands.find_backend(spec, model.zoo is not None and cause is None)
+                return
+            except (CaseEnded, InfrastructureFault) as error:
+                # A model that cannot be imported will get a row that says so.
+                if not (isinstance(error, CaseEnded) and error.failure.code == "no_backend"):
+                    return
+                cause = error
+        raise UserError(str(cause))
+
+    def _has_unlike_environments(self) -> bool:
+        arms = self.config.comparison.arms if self.config.comparison else ()
+        pythons = {setting.python for setting in self.config.settings}
+        return len(pythons) > 1 or any(arm.packages for arm in arms)
 
     def _prepare_toolchain(self, setting: Setting) -> float | None:
         device, runtime = self.devices[setting.device].type, self.parents.runtimes.of(setting)

@@ -4,14 +4,14 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from benchfleet.schemas.errors import ExitCode, UserError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-__all__ = ["Error", "Run", "open_results", "run"]
+__all__ = ["Error", "Run", "measure", "open_results", "run"]
 
 
 class Error(Exception):
@@ -24,6 +24,37 @@ class Run:
     # That of `benchfleet run`: 0, 1 if a case failed, or 3 if rows are missing.
     exit_code: int
     rows: "pa.Table"
+
+    def __repr__(self) -> str:
+        from benchfleet.scheduler.cli.output.notebook import as_text
+
+        return as_text(self.run_id, self.rows.to_pylist())
+
+    def _repr_html_(self) -> str:
+        from benchfleet.scheduler.cli.output.notebook import as_html
+
+        return as_html(self.run_id, self.rows.to_pylist())
+
+
+def measure(
+    module: Any,
+    inputs: Any,
+    flags: Sequence[str] = (),
+    results: str | os.PathLike[str] = "results",
+) -> Run:
+    """Measures a live module on these inputs: a tensor, a tuple of arguments or a dict of keywords.
+
+    It is copied into a process of its own, so neither it nor your process is changed.
+    """
+    from benchfleet.model_zoo.live import as_a_zoo
+
+    if isinstance(flags, str):
+        raise TypeError("flags is a list of strings, such as ['--backend', 'eager']")
+    try:
+        with as_a_zoo(module, inputs) as zoo:
+            return run(None, ["--zoo", str(zoo), *flags], results=results)
+    except UserError as error:
+        raise Error(str(error)) from None
 
 
 def run(

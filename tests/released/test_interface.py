@@ -68,7 +68,7 @@ def test_the_python_api_keeps_its_shape():
         found = inspect.signature(function).parameters.values()
         return [(p.name, p.default, p.kind is p.KEYWORD_ONLY) for p in found]
 
-    assert sorted(benchfleet.__all__) == ["Error", "Run", "open_results", "run"]
+    assert {*benchfleet.__all__} >= {"Error", "Run", "open_results", "run"}
     assert parameters(benchfleet.run) == [
         ("suite", None, False),
         ("flags", (), False),

@@ -58,3 +58,15 @@ import torch.distributed as dist
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel
 RANK = int(os.environ["RANK"])
 """
+
+# For `top`. Each step then takes STEP_MS exactly, so that a comparison needs its fewest pairs.
+EXACT_STEPS = """
+import itertools
+from _benchfleet.scheduler.child.measure import contention, timing
+contention.Waiting.__exit__ = lambda *_: None
+timing.perf_counter_ns = itertools.count(0, int(STEP_MS * 1e6)).__next__
+"""
+
+
+def steps_of(milliseconds):
+    return EXACT_STEPS.replace("STEP_MS", f"({milliseconds})")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from benchfleet.scheduler.analysis.explain.ranking import causes_between
+from benchfleet.scheduler.analysis.explain.ranking import causes_between, slower_compile
 from benchfleet.scheduler.analysis.explain.stored_case import StoredCase
 from benchfleet.scheduler.analysis.gate.outcome import GateResult, Judged
 from benchfleet.scheduler.analysis.gate.sides import AnyRun, Entry, StoredRun
@@ -41,11 +41,12 @@ def causes_in(run: RunFolder, row: Row) -> list[Cause]:
     """What was measured comes first. For a comparison, what differs between its arms follows."""
     measured = decode_causes(row.causes)
     baseline = run.evidence.value(row.baseline_row_id, Row)
-    if baseline is None or row.verdict not in _MOVED:
-        return measured
+    compiling = slower_compile(row.baseline_compile_phases_s, row.compile_phases_s)
+    if baseline is None or not (row.verdict in _MOVED or row.answer_difference):
+        return measured + compiling
     old, new = (StoredCase(one, run.evidence) for one in (baseline, row))
     known = {(one.cause, one.where) for one in measured}
-    stored = causes_between(old, new, same_machine=True, moved=not measured)
+    stored = causes_between(old, new, same_machine=True, moved=not measured) + compiling
     causes = measured + [one for one in stored if (one.cause, one.where) not in known]
     return sorted(causes, key=lambda one: one.cause == "unknown")
 
@@ -61,7 +62,14 @@ def _explained(
         baseline = old.get((other.expected_run, other.expected.case_id))
         if candidate and baseline and candidate.row.status != "not_run":
             moved = case.finding.verdict in _MOVED
-            yield case, candidate.row, causes_between(baseline, candidate, moved=moved)
+            causes = causes_between(baseline, candidate, moved=moved)
+            if "cold_start" in (case.finding.metric or "") or "compile" in (
+                case.finding.metric or ""
+            ):
+                causes += slower_compile(
+                    *(one.row.compile_phases_s for one in (baseline, candidate))
+                )
+            yield case, candidate.row, causes
 
 
 def _stored(

@@ -21,6 +21,7 @@ _VERSIONS = {
     "cudnn_version": "cudnn",
 }
 _MOST_FUNCTIONS = 10
+_LEAST_GROWTH, _LEAST_GROWTH_S = 0.25, 1.0
 
 
 def causes_between(
@@ -51,6 +52,20 @@ def causes_between(
     has_evidence = old.evidence and new.evidence
     why = "nothing that is stored differs" if has_evidence else "a side has only its columns"
     return [Cause("unknown", "unexplained", detail=f"{why}; `compare --explain` measures a cause")]
+
+
+def slower_compile(old: Mapping[str, float] | None, new: Mapping[str, float] | None) -> list[Cause]:
+    """Returns the phases that grew by more than two compiles differ by chance, the most first."""
+    if not (old and new):
+        return []
+    grown = {name: new[name] - old.get(name, 0) for name in new}
+    least_s = max(_LEAST_GROWTH_S, _LEAST_GROWTH * max(old.values()))
+    names = sorted((name for name in grown if grown[name] > least_s), key=lambda n: -grown[n])
+    detail = "this phase of the compile takes {:.1f} s more"
+    return [
+        Cause("overhead", f"compile: {n}", old.get(n), new[n], detail=detail.format(grown[n]))
+        for n in names
+    ]
 
 
 def _phases(old: Row, new: Row) -> list[Cause]:
@@ -136,12 +151,21 @@ def _model(old: StoredCase, new: StoredCase) -> list[Cause]:
     flops = old.row.flops, new.row.flops
     detail = "flops went from {:,} to {:,}".format(*flops) if all(flops) else None
     detail = detail if flops[0] != flops[1] else None
-    if not changed:
-        return []
-    if old.evidence and new.evidence:
-        files = _differences("model", old.evidence.files, new.evidence.files)
-        if found := [replace(one, detail=detail) for one in files]:
-            return found
+    names = []
+    if changed and old.evidence and new.evidence:
+        before, after = old.evidence.files, new.evidence.files
+        names = [name for name in sorted({*before, *after}) if before.get(name) != after.get(name)]
+    # A file that is not imported, such as a script's configuration, has only its diff.
+    names += [name for name in new.diffs if not (new.evidence and name in new.evidence.files)]
+
+    def of_file(name: str) -> Cause:
+        was, now = (one.evidence.files.get(name) if one.evidence else None for one in (old, new))
+        diff = new.diffs.get(name)
+        text = f"{detail or 'it was edited'}\n{diff}" if diff else detail
+        return Cause("model", name, was, now, detail=text)
+
+    if names or not changed:
+        return [*map(of_file, dict.fromkeys(names))]
     return [Cause("model", "model_source", str(changed[0].old), str(changed[0].new), detail=detail)]
 
 

@@ -28,6 +28,11 @@ class StoredCase:
     def call_counts(self) -> dict[str, int] | None:
         return self._value(self.row.call_counts_id, dict[str, int])
 
+    @cached_property
+    def diffs(self) -> dict[str, str]:
+        """A comparison has one for each file that differs between its arms."""
+        return self._value(self.row.diffs_id, dict[str, str]) or {}
+
     def code(self, file_id: str) -> list[str]:
         return ((self.files and self.files.text(file_id)) or "").split("\n")
 

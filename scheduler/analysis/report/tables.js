@@ -8,7 +8,7 @@ function element(tag, properties = {}, ...children) {
 
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
-const BAD = /^(failed|crashed|timeout|oom|accuracy_failed|not_run|broken|regressed|missing|did not run|without a)\b/;
+const BAD = /^(failed|crashed|timeout|oom|accuracy_failed|not_run|broken|differs|regressed|missing|did not run|without a)\b/;
 const tone = (words) => (words.startsWith("improved") ? "good" : BAD.test(words) ? "bad" : "");
 // A column with a longer cell than this holds sentences, or names that must break somewhere.
 const WIDE_CELL = 40;

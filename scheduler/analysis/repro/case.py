@@ -66,7 +66,7 @@ def case_to_redo(run: RunFolder, row: Row, zoo: Path | None, warn: Warn) -> Redo
     )
     variables, withheld = _variables(run, row, spec)
     withheld += [name for name, value in spec.params.items() if MASK in json.dumps(value)]
-    code = code_of(model, folder)
+    code = code_of(model, folder, spec.backend, Path.cwd())
     return RedoneCase(row, model, folder, code, spec, method, variables, withheld, stored.tolerance)
 
 

@@ -110,7 +110,7 @@ def _not_usual(values: Any, leaving_out: tuple[str, ...]) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(values).items()
-        if name in shown or (value != usual[name] and name not in leaving_out)
+        if name in shown or (value not in (usual[name], []) and name not in leaving_out)
     }
 
 

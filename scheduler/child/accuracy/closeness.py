@@ -263,3 +263,21 @@ def _typical_size(values: Values, kinds: tuple[str, ...]) -> float:
         if is_inexact(value) and value.numel()
     ]
     return sorted(sizes)[len(sizes) // 2] if sizes else 0.0
+
+
+def relative_error(actual: Values, expected: Values) -> float | None:
+    """Returns the largest RMS error over a tensor's size, or share of integers that differ."""
+    floor, errors = _typical_size(expected, ("gradient",)), []
+    for name, old in expected.items():
+        new = actual.get(name)
+        if not (isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)):
+            continue
+        if new.shape != old.shape or not old.numel():
+            continue
+        if not is_inexact(old):
+            errors.append(float((new != old).double().mean()))
+        elif (finite := old.isfinite() & new.isfinite()).any():
+            new, old = _wide(new[finite]), _wide(old[finite])
+            size = max(_rms(old), floor * name.startswith("gradient")) or _rms(new)
+            errors.append(_rms(new - old) / size if size else 0.0)
+    return max(errors, default=None)

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
@@ -23,6 +24,9 @@ MODEL_MODULE = "_benchfleet_model"
 def load(code: Code) -> object:
     if code.loader == "torchbench":
         return TorchBenchModel(Path(code.folder), code.params)
+    if code.loader == "script":
+        # It has no hooks, and does not run until it is known what is to be taken from it.
+        return object()
     if code.loader == "command":
         return ShellCommand(code.params["command"])
     if code.loader == "module_class":
@@ -35,6 +39,8 @@ def root_of(code: Code) -> Path:
     folder = Path(code.folder).resolve()
     if code.loader == "torchbench":
         return folder.parents[2]
+    if code.loader == "script":
+        return folder
     packages = _packages_around(folder) if code.loader == "module_class" else []
     return (packages[0] if packages else folder).parent
 
@@ -75,9 +81,22 @@ def _import_file(folder: Path, builder: str) -> ModuleType:
     )
     assert spec is not None
     assert spec.loader is not None
+    _offer_to_new_processes(file)
     module = sys.modules[MODEL_MODULE] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def _offer_to_new_processes(file: Path) -> None:
+    """A process that is spawned gets this one's path, and imports a class's module by its name."""
+    folder = tempfile.mkdtemp()
+    Path(folder, f"{MODEL_MODULE}.py").write_text(
+        f"__file__, __path__ = {str(file)!a}, [{str(file.parent)!a}]\n"
+        "__package__ = __name__\n"
+        "__spec__.submodule_search_locations = __path__\n"
+        "exec(compile(__loader__.get_data(__file__), __file__, 'exec'))\n"
+    )
+    sys.path.append(folder)
 
 
 class ModuleClass:

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -37,9 +38,16 @@ _NOT_HOOKS = {
 
 class ModelCode:
     def __init__(self, code: Code) -> None:
-        self._code, self._file_name = code, Path(code.builder).name
+        self.code, self._file_name = code, Path(code.builder).name
         self._watch = ImportWatch()
-        os.chdir(code.folder)
+        for path in (code.working_folder, *code.import_path):
+            if not Path(code.folder, path).is_dir():
+                raise CaseFailure(
+                    f"the metadata names {path}, which is no folder from {code.folder}"
+                )
+        os.chdir(Path(code.folder, code.working_folder))
+        sys.path[:0] = (str(Path(code.folder, path).resolve()) for path in code.import_path)
+        sys.path += filter(None, [code.backend_folder])
         self._hooks, self.step = loaders.load(code), code.step
 
     def batch_size_rules(self) -> dict[str, Any]:
@@ -50,7 +58,7 @@ class ModelCode:
         """Warns of functions that look like hooks, and that neither we nor their own file call."""
         if not isinstance(self._hooks, ModuleType):
             return []
-        tree = ast.parse(Path(self._code.folder, self._code.builder).read_bytes())
+        tree = ast.parse(Path(self.code.folder, self.code.builder).read_bytes())
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} | {self.step}
         return [
             f"{self._file_name} defines {node.name}(), which is never called: "
@@ -61,7 +69,14 @@ class ModelCode:
         ]
 
     def imports(self) -> Imports:
-        return self._watch.imports(Path(self._code.folder).resolve(), loaders.root_of(self._code))
+        return self._watch.imports(Path(self.code.folder).resolve(), loaders.root_of(self.code))
+
+    def may_register(self, backend: str) -> bool:
+        """Says whether its code, as far as that is imported or is its script, names the backend."""
+        found = self.imports()
+        files = [self.code.builder, *found.in_zoo, *found.outside]
+        sources = (Path(self.code.folder, file) for file in files if file.endswith(".py"))
+        return any(backend.encode() in one.read_bytes() for one in sources if one.is_file())
 
     def takes(self, hook: str, argument: str) -> bool:
         return argument in _parameters(getattr(self._hooks, hook, None))

@@ -44,7 +44,9 @@ class ModelState:
         self._inputs = _Saved((loaded.args, loaded.kwargs, loaded.targets), inputs)
         self._in_float64 = False
         # On the CPU, what each tensor was last given: by its id.
-        self._given: dict[int, torch.Tensor] = {}
+        self._given = {
+            key: one.copy for key, one in (self._module.tensors | self._inputs.tensors).items()
+        }
         self._varied: dict[Vary, dict[int, torch.Tensor]] = {}
         self._trained: dict[int, torch.Tensor] = {}
         held = dict(self.named())
@@ -53,7 +55,7 @@ class ModelState:
         self.begun_as_nan = {
             name
             for name, value in held.items()
-            if isinstance(value, torch.Tensor) and _is_plain(value) and value.isnan().any()
+            if isinstance(value, torch.Tensor) and is_plain(value) and value.isnan().any()
         }
 
     def named(self) -> Iterator[tuple[str, Any]]:
@@ -67,7 +69,7 @@ class ModelState:
 
     def untouched(self, tensor: torch.Tensor) -> torch.Tensor | str | None:
         """If the tensor is unchanged, this returns its saved copy, so that no run needs another."""
-        if not _is_plain(tensor):
+        if not is_plain(tensor):
             saved = self._module.tensors.get(id(tensor)) or self._inputs.tensors.get(id(tensor))
             return "as it was" if saved and not saved.is_changed() else None
         given = self._given.get(id(tensor))
@@ -144,7 +146,7 @@ def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
 class _SavedTensor:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self._memory, self._tracked = tensor, tensor.data, tensor.requires_grad
-        plain = _is_plain(tensor)
+        plain = is_plain(tensor)
         self.copy = self._memory.to("cpu", copy=True) if plain else self._memory.clone()
         self._version = None if plain else tensor._version
         # An expanded tensor has many values in one place.
@@ -204,7 +206,7 @@ def _module_parts(value: Any) -> list[tuple[str, Any]]:
     return [(f".{name}", item) for name, item in own]
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
+def is_plain(tensor: torch.Tensor) -> bool:
     special = tensor.is_nested or tensor.is_quantized or tensor.is_meta
     own_operators = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     return tensor.layout == torch.strided and not (special or own_operators)

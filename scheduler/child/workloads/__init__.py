@@ -7,7 +7,7 @@ from .jobs import Epochs
 from .operators import Backward, Forward
 from .training import OwnTraining, Training, TrainingForward, UpstreamTraining
 
-__all__ = ["Epochs", "OwnStep", "Workload", "workload_for"]
+__all__ = ["Epochs", "Inference", "OwnStep", "Workload", "workload_for"]
 
 
 def workload_for(loaded: LoadedModel) -> Workload:

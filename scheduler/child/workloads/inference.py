@@ -36,7 +36,7 @@ class Inference(Workload):
         self._read: list[torch.UntypedStorage] = []
 
     def step(self, side: Side) -> Step:
-        forward = self._forward(side)
+        forward = self.forward(side)
         if self.spec.amp_dtype or self._is_lazy:
             return partial(self._run, forward)
         # With nothing of ours between the clock and the model.
@@ -95,7 +95,7 @@ class Inference(Workload):
     def _compiled(self) -> Callable[..., Any]:
         return cudagraphs.as_one_step(programs.under_backend(self.loaded), self.spec)
 
-    def _forward(self, side: Side) -> Callable[..., Any]:
+    def forward(self, side: Side) -> Callable[..., Any]:
         # Both sides share one set of weights, so a model that fits alone can be measured.
         return self.loaded.eager if side == "eager" else self._compiled
 
@@ -118,10 +118,10 @@ class Generating(Inference):
     def __init__(self, loaded: LoadedModel) -> None:
         super().__init__(loaded)
         # Making the first program may run the model, which must not count as its cold start.
-        self._forward("eager")
+        self.forward("eager")
 
     def time(self, side: Side, steps: int, device: Device) -> Block:
-        generation = self._forward(side)
+        generation = self.forward(side)
         assert isinstance(generation, GreedyGeneration)
         generation.first_token_ns.clear()
         block = super().time(side, steps, device)

@@ -36,8 +36,8 @@ class Operator(Inference):
 
 
 class Forward(Operator):
-    def _forward(self, side: Side) -> Callable[..., Any]:
-        forward, module = super()._forward(side), self.loaded.module
+    def forward(self, side: Side) -> Callable[..., Any]:
+        forward, module = super().forward(side), self.loaded.module
         # Calling a module costs as much as a small operator does.
         return module.forward if forward is module else forward
 
@@ -63,7 +63,7 @@ class Backward(Operator):
 
     def step(self, side: Side) -> Step:
         if side not in self._steps:
-            outputs = [t for t in tensors_in(self._run(self._forward(side))) if t.requires_grad]
+            outputs = [t for t in tensors_in(self._run(self.forward(side))) if t.requires_grad]
             incoming = [torch.ones_like(output) for output in outputs]
             self._steps[side] = partial(
                 torch.autograd.grad, outputs, self._leaves, incoming, retain_graph=True

@@ -39,7 +39,7 @@ class Training(Inference):
     def step(self, side: Side) -> Step:
         if side == "backend" and self.spec.compile_step:
             return partial(self._take, self._whole_step)
-        return partial(self._run, self._forward(side))
+        return partial(self._run, self.forward(side))
 
     def time(self, side: Side, steps: int, device: Device) -> Block:
         before = self._optimizers.updates

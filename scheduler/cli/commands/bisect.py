@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from benchfleet.scheduler.cli.commands.common import Command, format_option
-from benchfleet.scheduler.cli.flags.run import arm_options, with_options
+from benchfleet.scheduler.cli.flags.run import BUILD, arm_options, with_options
 from benchfleet.scheduler.cli.output.messages import say
 from benchfleet.scheduler.cli.output.tables import print_records
 from benchfleet.schemas.errors import ExitCode, IncompleteError, UserError
@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from benchfleet.scheduler.bisecting.steps import Steps
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
+_TITLES = {
+    "regressed": "The first slow step",
+    "broken": "The first broken step",
+    "differs": "The first step with other answers",
+}
 _GIT_FLAGS = ("repo", "build", "work_dir", "step_python", "step_env", "step_args", "step_zoo")
 
 
@@ -23,18 +28,17 @@ _GIT_FLAGS = ("repo", "build", "work_dir", "step_python", "step_env", "step_args
 @click.option("--good", metavar="COMMIT", help="The fast end of a git range.")
 @click.option("--bad", metavar="COMMIT", help="Its slow end.  [default: HEAD]")
 @click.option("--repo", type=_FOLDER, metavar="DIR", help="[default: the one you are in]")
-@click.option("--build", metavar="COMMAND", help="Runs in each commit's own checkout.")
-@with_options(arm_options("step", "A commit's"))
+@with_options([BUILD, *arm_options("step", "A commit's")])
 @click.option("--work-dir", type=_FOLDER, metavar="DIR", help="Keep the builds here.")
 @click.option("--restart", is_flag=True, help="Forget what this search has found before.")
 @click.option("--results", default="results", metavar="DIR", show_default=True)
 @format_option()
 @click.argument("compare_flags", nargs=-1, type=click.UNPROCESSED, metavar="[COMPARE'S FLAGS]")
 def bisect_command(compare_flags: tuple[str, ...], output_format: str, **flags: Any) -> ExitCode:
-    """Find the first slow interpreter, or the first slow commit.
+    """Find the first commit, or interpreter, that is slower, broken or gives other answers.
 
-    In the --step flags, {checkout} stands for a commit's folder; with none of them, that folder is
-    put on PYTHONPATH. Repeat the command to resume. Exits 0 with a confirmed answer, else 3.
+    Each commit runs its own code. For an unusual build, {checkout} in the --step flags stands for
+    a commit's folder. Repeat the command to resume. Exits 0 with a confirmed answer, else 3.
     """
     from benchfleet.scheduler.bisecting.search import NothingToFind, first_slow_step
     from benchfleet.scheduler.bisecting.trials import Trials
@@ -63,7 +67,9 @@ def bisect_command(compare_flags: tuple[str, ...], output_format: str, **flags: 
         except NothingToFind as nothing:
             if nothing.ends.state == "unusable":
                 raise UserError(f"the two ends cannot be compared: {nothing}") from None
-            raise IncompleteError(f"the last step is not shown to be slower: {nothing}") from None
+            raise IncompleteError(
+                f"the last step is not shown to be slower, broken or different: {nothing}"
+            ) from None
     return _report(answer, steps, output_format)
 
 
@@ -73,7 +79,9 @@ def _checked(compare_flags: tuple[str, ...]) -> list[str]:
 
     given = compare_command.make_context("benchfleet bisect", list(compare_flags)).params
     for name, value in given.items():
-        if value and name.startswith(("baseline", "candidate", "resume", "run_id", "plan")):
+        if value and name.startswith(
+            ("baseline", "candidate", "against", "resume", "run_id", "plan")
+        ):
             raise UserError(f"--{name.replace('_', '-')} is for bisect itself to set")
     flags, rest = [], iter(compare_flags)
     for flag in rest:
@@ -82,7 +90,7 @@ def _checked(compare_flags: tuple[str, ...]) -> list[str]:
 
 
 def _steps(flags: dict[str, Any], builds: Path) -> "Steps":
-    from benchfleet.scheduler.bisecting.steps import CHECKOUT, Build, Commits, Interpreters
+    from benchfleet.scheduler.bisecting.steps import Build, Commits, Interpreters
 
     if not flags["good"]:
         if len(flags["python"]) < 2 or any(flags[name] for name in ("bad", *_GIT_FLAGS)):
@@ -92,8 +100,6 @@ def _steps(flags: dict[str, Any], builds: Path) -> "Steps":
         raise UserError("--python lists the steps; for a git range's interpreter use --step-python")
     arm = [(key, flags[f"step_{key}"]) for key in ("python", "args") if flags[f"step_{key}"]]
     arm += [(key, value) for key in ("env", "zoo") for value in flags[f"step_{key}"]]
-    if not any(CHECKOUT in value for _, value in arm):
-        arm.append(("env", f"PYTHONPATH={CHECKOUT}"))
     build = Build(flags["build"], arm, builds.absolute())
     return Commits(flags["repo"] or Path.cwd(), flags["good"], flags["bad"] or "HEAD", build, say)
 
@@ -107,13 +113,14 @@ def _report(answer: "Answer", steps: "Steps", output_format: str) -> ExitCode:
             "last_fast": steps.names[answer.last_fast],
             "confirmed": confirmed,
             "detail": answer.confirmation.detail,
+            "verdict": answer.verdict,
         }
         for step in answer.suspects
     ]
     shown = [] if output_format in ("json", "csv") else ["description", "confirmed", "detail"]
-    print_records(records, output_format, shown, title="The first slow step")
+    print_records(records, output_format, shown, title=_TITLES[answer.verdict])
     if not confirmed:
-        say("it is not shown to be slower than the step before: the slowdown may have crept in")
+        say("that is not confirmed against the step before: the change may have crept in")
     if len(records) > 1:
         say(f"it is one of these {len(records)}: all but the last had to be skipped")
     return ExitCode.OK if confirmed and len(records) == 1 else ExitCode.INCOMPLETE

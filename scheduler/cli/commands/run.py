@@ -13,6 +13,7 @@ from benchfleet.scheduler.cli.commands.common import Command, format_option
 from benchfleet.scheduler.cli.flags.run import (
     ALLOW,
     RULE_OPTIONS,
+    SOURCE_OPTIONS,
     arm_options,
     run_flags,
     shared_flags,
@@ -25,6 +26,7 @@ from benchfleet.schemas.errors import ExitCode, UserError
 if TYPE_CHECKING:
     from benchfleet.scheduler.driver.plan_source import PlanSource
     from benchfleet.scheduler.driver.record import RunRecord
+    from benchfleet.scheduler.plan.request import ComparisonRequest
     from benchfleet.schemas.row import Row
 
 Show = Callable[["RunRecord", list["Row"]], None]
@@ -53,6 +55,7 @@ def run_command(
 
 
 @click.command("compare", cls=Command, ends_by_itself=True)
+@with_options(SOURCE_OPTIONS)
 @with_options(arm_options("baseline", "The baseline's"))
 @with_options(arm_options("candidate", "The candidate's"))
 @with_options(RULE_OPTIONS)
@@ -62,8 +65,8 @@ def run_command(
 def compare_command(interrupted: Interruption, /, output_format: str, **flags: Any) -> ExitCode:
     """Time a baseline and a candidate in turns, and give each case a verdict.
 
-    The other flags are those of `run`, and hold for both. Exits 1 if a case regressed or broke,
-    and 3 if one is inconclusive.
+    The other flags are those of `run`, and hold for both. Exits 1 if a case regressed, broke or
+    differs, and 3 if one is inconclusive. With --accuracy, any change in the answers fails.
     """
     return _measure(flags, output_format, interrupted, comparing=True)
 
@@ -71,7 +74,7 @@ def compare_command(interrupted: Interruption, /, output_format: str, **flags: A
 def _measure(
     flags: dict[str, Any], output_format: str, interrupted: Interruption, comparing: bool
 ) -> ExitCode:
-    from benchfleet.scheduler.cli.flags.request import comparison_from, plan_source
+    from benchfleet.scheduler.cli.flags.request import plan_source
 
     def show(record: "RunRecord", rows: list["Row"]) -> None:
         from benchfleet.scheduler.cli.output.summary import print_comparison, print_summary
@@ -90,10 +93,21 @@ def _measure(
             for file in write_traces(record.run, rows, lasting(name)):
                 say(f"trace: {file}")
 
-    source = plan_source(flags, comparison_from(flags) if comparing else None)
+    comparison = _comparison(flags, interrupted) if comparing else None
+    # For a comparison, that flag is one of its rules.
+    source = plan_source(flags | {"accuracy": False} if comparing else flags, comparison)
     if flags["allow"] and not (comparing or flags["compare_backed_unbacked"] or flags["plan"]):
         raise UserError("--allow is for the verdicts of `compare` and `gate`")
     return measure(source, flags, output_format, interrupted, show)
+
+
+def _comparison(flags: dict[str, Any], interrupted: Interruption) -> "ComparisonRequest":
+    from benchfleet.scheduler.cli.flags.arms import comparison_from
+    from benchfleet.scheduler.cli.output.progress import ProgressDisplay
+
+    # Nothing is stored yet, so a download or a build can simply be broken off.
+    with ProgressDisplay() as progress, interrupted.raising():
+        return comparison_from(flags, progress.say)
 
 
 def measure(

@@ -1,26 +1,21 @@
 """Turns the flags of `run`, `plan` and `compare` into a source of plans, and options."""
 
 import os
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-from click.core import ParameterSource
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from benchfleet.model_zoo.skips import Skips
-from benchfleet.scheduler.cli.flags import refused, upstream
-from benchfleet.scheduler.cli.flags.run import run_flags
-from benchfleet.scheduler.cli.flags.settings import given_for, parameters_of_an_arm
+from benchfleet.scheduler.cli.flags import upstream
+from benchfleet.scheduler.cli.flags.settings import both_ways, given_for
 from benchfleet.scheduler.cli.output.messages import warn
 from benchfleet.scheduler.driver.plan_source import FromFile, FromRequest, PlanSource
 from benchfleet.scheduler.plan.request import ComparisonRequest, Request
 from benchfleet.scheduler.plan.selection import Filters
-from benchfleet.scheduler.worker.host import visibility
 from benchfleet.schemas.base import MAX_NAME_LENGTH
-from benchfleet.schemas.comparison import Arm, ComparisonRules
+from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.masking import hidden
 from benchfleet.schemas.run import check_run_id
@@ -34,11 +29,6 @@ if TYPE_CHECKING:
 Flags = dict[str, Any]
 
 _SMALLEST_MEMORY_LIMIT = 1 << 20
-_SET_BY_THE_WORKER = {
-    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "give the arm --threads"),
-    **dict.fromkeys(visibility.VARIABLES, "both arms use one device"),
-    **dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), "every process gets an empty one"),
-}
 
 
 def plan_source(flags: Flags, comparison: ComparisonRequest | None = None) -> PlanSource:
@@ -75,7 +65,7 @@ def _backed_and_unbacked(flags: Flags, comparison: ComparisonRequest | None) -> 
         )
     if flags["unbacked_batch_only"]:
         raise UserError("--compare-backed-unbacked times both, so drop --unbacked-batch-only")
-    _refuse_what_compare_lacks(flags)
+    refuse_what_compare_lacks(flags)
     return ComparisonRequest(
         Arm(label="--dynamic-batch-only", setting={"dynamic": "batch"}),
         Arm(label="--unbacked-batch-only", setting={"unbacked": True}),
@@ -116,9 +106,7 @@ def run_options(flags: Flags) -> "RunOptions":
 def _request(flags: Flags, variants: dict[str, str]) -> Request:
     if flags["only"] and flags["models"]:
         raise UserError("--only and --models both select models: give one")
-    axes, method = _axes(flags), _method(flags)
-    if len(axes.get("python", ())) == 1:
-        (method["python"],) = axes.pop("python")
+    axes, method = asked_in(flags)
     if flags.get("batch_search"):
         axes |= {"batch_search": [True], "kind": ["performance"], "batch_size": [None]}
         method |= {"max_batch_size": flags["max_batch_size"]} if flags["max_batch_size"] else {}
@@ -162,8 +150,17 @@ def _params(given: tuple[str, ...]) -> dict[str, list[str]]:
     return params
 
 
+def asked_in(flags: Flags) -> tuple[dict[str, list[Any]], dict[str, Any]]:
+    """Returns the values of each setting that was given, and the method."""
+    axes, method = _axes(flags), _method(flags)
+    for name in ("python", "threads"):
+        if len(axes.get(name, ())) == 1:
+            (method[name],) = axes.pop(name)
+    return axes, method
+
+
 def _axes(flags: Flags) -> dict[str, list[Any]]:
-    axes = given_for(Setting, flags)
+    axes = given_for(Setting, flags) | both_ways(flags["with_and_without"])
     if flags["export"] or flags["export_aot_inductor"]:
         # Upstream's jobs pass --inductor beside an export flag, which then takes its place.
         axes["backend"] = [name for name in axes["backend"] if name != "inductor"]
@@ -188,66 +185,8 @@ def _size(text: str) -> int:
     return size
 
 
-def _refuse_what_compare_lacks(flags: Flags) -> None:
+def refuse_what_compare_lacks(flags: Flags) -> None:
     traces = ("export_profiler_trace", "profiler_trace_name")
     for flag in ("warm_start_latency", *traces, "count_calls", "target_interval"):
         if flags[flag]:
             raise UserError(f"--{flag.replace('_', '-')} is for `run`; compare has no use for it")
-
-
-def comparison_from(flags: Flags) -> ComparisonRequest:
-    _refuse_what_compare_lacks(flags)
-    given = ("tolerance", "false_alarm", "explain")
-    rules = {name: flags[name] for name in given if flags.get(name)}
-    metrics = dict.fromkeys(["latency", *(name for names in flags["metric"] for name in names)])
-    return ComparisonRequest(
-        baseline=_arm("baseline", flags),
-        candidate=_arm("candidate", flags),
-        baseline_zoos=tuple(flags["baseline_zoo"]),
-        candidate_zoos=tuple(flags["candidate_zoo"]),
-        rules=ComparisonRules.model_validate(rules | {"metrics": tuple(metrics)}),
-    )
-
-
-def _arm(name: str, flags: Flags) -> Arm:
-    python, env, args, zoos = (flags[f"{name}_{x}"] for x in ("python", "env", "args", "zoo"))
-    setting, method = _parse_args(f"--{name}-args", args or "")
-    # An arm's options go on top of the common ones, even if only the arm has inductor.
-    if flags["inductor_config"] and setting.keys() & {"inductor_config", "backend"}:
-        own = filter(None, [setting.get("inductor_config")])
-        setting["inductor_config"] = ",".join([*flags["inductor_config"], *own])
-    if python:
-        setting["python"] = python
-    if variables := hidden(dict(_variable(f"--{name}-env", text) for text in env)):
-        setting["env"] = variables
-    label = " ".join(filter(None, [python, *map("=".join, variables.items()), args, *zoos]))
-    return Arm(label=label, setting=setting, method=method)
-
-
-def _variable(flag: str, text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise UserError(f"{flag} {text}: give it as NAME=VALUE")
-    if advice := _SET_BY_THE_WORKER.get(name):
-        raise UserError(f"{flag} cannot set {name}: {advice}")
-    return name, value
-
-
-def _parse_args(flag: str, text: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    parser = click.command(add_help_option=False)(run_flags(lambda: None))
-    try:
-        context = parser.make_context(flag, shlex.split(text))
-    except click.ClickException as error:
-        cause = refused.why_not(error) or error.format_message()
-        raise UserError(f"{flag}: {cause}") from error
-    except ValueError as error:
-        raise UserError(f"{flag}: {error}") from error
-
-    for name in context.params.keys() - {*parameters_of_an_arm()}:
-        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
-            raise UserError(f"{flag}: --{name.replace('_', '-')} must be the same for both arms")
-    axes = _axes(context.params)
-    for name, values in axes.items():
-        if len(values) > 1:
-            raise UserError(f"{flag}: an arm has one {name}, not {len(values)}")
-    return {name: values[0] for name, values in axes.items()}, _method(context.params)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 import click
 from click.shell_completion import CompletionItem
 
-from benchfleet.scheduler.cli.flags.settings import options_for
+from benchfleet.scheduler.cli.flags.settings import options_for, switches
 from benchfleet.scheduler.cli.flags.types import (
     COUNT,
     SECONDS,
@@ -57,7 +57,8 @@ _WHAT = [
     click.option("--zoo", multiple=True, metavar="DIR", help="A folder of your own models."),
     list_option("--models", metavar="A,B", help="Select these.", shell_complete=_models),
     click.option("--only", multiple=True, metavar="NAME",
-                 help="Run this model, in any partition; repeatable.", shell_complete=_models),
+                 help="This model, in any partition, or 'script:FILE.py ARGS'; repeatable.",
+                 shell_complete=_models),
     click.option("-k", "--filter", multiple=True, metavar="REGEX", help="Keep models that match."),
     click.option("-x", "--exclude", multiple=True, metavar="REGEX", help="Drop models that match."),
     list_option("--exclude-exact", metavar="NAME", help="Drop this model."),
@@ -66,6 +67,8 @@ _WHAT = [
     list_option("--operators", metavar="A,B", help="Only these operators, such as add,matmul."),
     click.option("--param", multiple=True, metavar="K=V1,V2",
                  help="A case for each value of the metadata's params.K; repeatable."),
+    list_option("--with-and-without", item=click.Choice([*switches()]), metavar="SWITCH",
+                help="Run with this switch and without it, such as channels-last."),
     _switch("--torch-only", "Drop models that need more than torch."),
     _switch("--no-skip", "Ignore not_implemented rules."),
     click.option("-f", "--fast", is_flag=True, help="Skip the models that a checkout calls slow."),
@@ -122,6 +125,18 @@ def arm_options(arm: str, whose: str) -> list[Any]:
     ]
 
 
+BUILD = click.option("--build", is_flag=False, flag_value="auto", metavar="[COMMAND]",
+                     help="Build each commit's compiled code, in its own copy.")
+SOURCE_OPTIONS = [
+    click.option("--against", metavar="REF",
+                 help="Compare the working tree with this commit of your repository."),
+    BUILD,
+    *(click.option(f"--{arm}-with", multiple=True, metavar="REQ",
+                   help=f"The {arm} has this requirement or wheel in place; repeatable.")
+      for arm in ("candidate", "baseline")),
+    # These are for `bisect`.
+    *(click.option(name, hidden=True) for name in ("--candidate-commit", "--repo", "--work-dir")),
+]
 ALLOW = list_option("--allow", item=click.Choice(["inconclusive", "incomparable"], False),
                     metavar="VERDICT", help="Exit 0 though a compared case is inconclusive.")
 RULE_OPTIONS = [
@@ -135,7 +150,7 @@ RULE_OPTIONS = [
                  help="Judge cold_start or memory too, rather than only show them."),
     click.option("--budget", type=SECONDS, metavar="SECONDS",
                  help="For the whole comparison. What is undecided by then is inconclusive."),
-    _switch("--explain", "Measure where the time of each changed case went."),
+    _switch("--explain", "Find the cause of each change: an operator, a module or a package."),
 ]
 # fmt: on
 # Upstream's jobs pass these. They only print what every row records, or tune its own checks.

@@ -1,13 +1,12 @@
 """The flags that follow from the declarations of `Setting` and `Method`, and their values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, fields
 from typing import Any, get_args
 
 import click
 
 from benchfleet.scheduler.cli.flags.types import COUNT, SECONDS, Assigning, ShareType, list_option
-from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.setting import Flag, Method, Setting, declaration_of
 
 Declaring = type[Setting | Method]
@@ -29,13 +28,27 @@ def given_for(declared: Declaring, flags: Mapping[str, Any]) -> dict[str, list[A
     for one in fields(declared):
         declaration = declaration_of(one)
         used = [flag for flag in declaration.flags if flags[parameter_of(flag)]]
-        if len(used) > 1 and declaration.several == "refuse":
-            raise UserError(f"{used[0].names} and {used[1].names} exclude each other")
         if values := [value for flag in used for value in _values(flag, flags[parameter_of(flag)])]:
             if declaration.several == "join":
                 values = [",".join(values)]
+            if _takes_none(one):
+                values = [None if value == "none" else value for value in values]
             given[one.name] = values if declaration.several == "each" else values[-1:]
     return given
+
+
+def switches() -> dict[str, tuple[Field[Any], Flag]]:
+    """Returns each switch of a setting that can be on or off, by its name without the dashes."""
+    pairs = ((one, flag) for one in fields(Setting) for flag in declaration_of(one).flags)
+    changing = (pair for pair in pairs if pair[1].sets not in (None, pair[0].default))
+    return {parameter_of(flag).replace("_", "-"): (one, flag) for one, flag in changing}
+
+
+def both_ways(names: Iterable[str]) -> dict[str, list[Any]]:
+    axes: dict[str, list[Any]] = {}
+    for one, flag in map(switches().__getitem__, names):
+        axes.setdefault(one.name, [one.default]).append(flag.sets)
+    return axes
 
 
 def parameters_of_an_arm() -> Iterator[str]:
@@ -59,6 +72,8 @@ def _option(declared: Field[Any], flag: Flag) -> Any:
     if flag.sets is not None:
         return click.option(*names, is_flag=True, help=flag.help)
     item, metavar = (ShareType(), "SHARE") if declaration.share else _value_type(declared.type)
+    if _takes_none(declared):
+        item = click.Choice([*get_args(get_args(declared.type)[0]), "none"])
     shown: dict[str, Any] = {"metavar": flag.metavar or metavar, "help": flag.help}
     if declared.default is not None:
         shown["help"] = f"{flag.help}  [default: {declared.default}]"
@@ -70,6 +85,11 @@ def _option(declared: Field[Any], flag: Flag) -> Any:
     return click.option(
         *names, type=item, multiple=declaration.several in ("each", "join"), **shown
     )
+
+
+def _takes_none(declared: Field[Any]) -> bool:
+    """In a list, `none` stands for leaving the flag out."""
+    return declared.name in ("quantization", "parallel")
 
 
 def _value_type(annotation: Any) -> tuple[Any, str | None]:

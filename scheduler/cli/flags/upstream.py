@@ -46,8 +46,8 @@ def check_effect(
     has_adam = (s.mode == "training" and s.device != "cpu" and not s.optimizer for s in timed)
     if flags["ci"] and method.upstream and any(has_adam):
         warn("--ci does not change the optimizer here, as it may upstream: --optimizer sgd does")
-    if flags["quantization"] and timed:
+    if flags["quantization"] and len({one.quantization for one in timed}) == 1:
         warn(
-            "the speedup is over the quantised model in eager. Upstream's is over inductor "
-            "without quantising: `compare --candidate-args '--quantization HOW'` measures that"
+            "the speedup is over the quantised model in eager. To rank it beside float32, give "
+            f"--quantization none,{flags['quantization'][0]}"
         )

@@ -11,7 +11,7 @@ from benchfleet.schemas.row import Row
 from benchfleet.schemas.text import without_controls
 
 _COLUMNS = ("name", "rank", *Cause.__dataclass_fields__, "setting", "case_id")
-# Diffs are long, so people get only those of the first causes. JSON and CSV have them all.
+# Diffs are long, so people get only those of the first causes, and of their own files.
 _DIFFS_SHOWN = 3
 
 
@@ -29,6 +29,8 @@ def print_causes(explained: Sequence[tuple[Row, list[Cause]]], output_format: st
         title = " ".join(filter(None, [row.model, setting_label(row), row.input_set]))
         print_records(lines, output_format, title=f"{title} ({row.case_id})")
         diffs = [(one.where, (one.detail or "").partition("\n")[2]) for one in causes]
-        for where, diff in [pair for pair in diffs if pair[1]][:_DIFFS_SHOWN]:
+        edited = {one.where for one in causes if one.cause == "model"}
+        diffs = [pair for pair in diffs if pair[1]]
+        for where, diff in (p for k, p in enumerate(diffs) if k < _DIFFS_SHOWN or p[0] in edited):
             # Indented, it is a block of code to Markdown too, whatever it holds.
             print(indent(without_controls(f"{where}\n{diff}"), "    "), end="\n\n")

@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -11,12 +12,16 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from rich.text import Text
 
+from benchfleet.scheduler.worker.messages import Remark
+from benchfleet.schemas.case import Case
 from benchfleet.schemas.masking import mask
 from benchfleet.schemas.row import Row
+from benchfleet.schemas.setting import Setting
 from benchfleet.schemas.text import without_controls
 
 _WORKERS_SHOWN = 16
 _LONGEST_SILENCE_S = 30.0
+_SHOWN_IF_VARIED = {"batch_size": "batch={}", "device": "{}", "scale": "{}"}
 
 
 class ProgressDisplay:
@@ -27,6 +32,8 @@ class ProgressDisplay:
         self._warned: set[str] = set()
         self._activities: dict[str, str] = {}
         self._done = self._total = 0
+        self._settings: dict[str, Setting] = {}
+        self._varied: list[str] = []
         self._bar = Progress(
             SpinnerColumn(), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
         )
@@ -75,11 +82,14 @@ class ProgressDisplay:
     def warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            self.say(f"warning: {message}")
+            self.say(message if isinstance(message, Remark) else f"warning: {message}")
 
-    def begin(self, cases: int) -> None:
-        self._total = cases
-        self._bar.update(self._task, total=cases)
+    def begin(self, cases: Sequence[Case]) -> None:
+        self._total, self._settings = len(cases), {case.case_id: case.setting for case in cases}
+        self._varied = [
+            name for name in _SHOWN_IF_VARIED if len({getattr(c.setting, name) for c in cases}) > 1
+        ]
+        self._bar.update(self._task, total=len(cases))
 
     def working(self, worker: str, activity: str | None) -> None:
         if activity:
@@ -97,7 +107,7 @@ class ProgressDisplay:
         if row.largest_batch_size:
             detail = f"best at {row.batch_size}, fits {row.largest_batch_size}"
         elif row.speedup:
-            detail = f"{row.speedup:.2f}x, {row.latency_ms:.4g} ms"
+            detail = f"{row.speedup:.2f}x as fast as in eager, {row.latency_ms:.4g} ms"
             detail += f", cold start {row.cold_start_s:.3g} s" if row.cold_start_s else ""
         elif row.verdict and final:
             status, detail = row.verdict, row.verdict_reason or f"{(row.ratio or 1) - 1:+.1%}"
@@ -105,8 +115,16 @@ class ProgressDisplay:
             detail = f"{row.total_s:.3g} s" + (f" on {row.dataset} data" if row.dataset else "")
         case = f"{row.model} {row.mode} {row.kind} {row.backend} {row.precision}"
         case += f" {row.input_set}" if row.input_set else ""
-        case += f" {row.variant}" if row.params or row.new_tokens or row.world_size else ""
+        case += f" {row.variant}" if row.variant not in (None, "default") else ""
+        case += "".join(f" {word}" for word in self._telling(row))
         self.say(f"[{self._done}/{self._total}] {case}: {status}" + (detail and f": {detail}"))
+
+    def _telling(self, row: Row) -> list[str]:
+        setting = self._settings.get(row.case_id)
+        values = (
+            (name, getattr(setting, name, None) or getattr(row, name)) for name in self._varied
+        )
+        return [_SHOWN_IF_VARIED[name].format(value) for name, value in values if value]
 
     def _render(self) -> Group:
         return Group(self._bar, *(Text(f"  {line}", "dim") for line in self._doing()))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from benchfleet.scheduler.analysis import Record, tables
+from benchfleet.scheduler.analysis.best_setting import rankings
 from benchfleet.scheduler.analysis.side_by_side import releases, side_by_side, variants
 from benchfleet.scheduler.analysis.summary import describe_incomplete, summarise, verdicts
 from benchfleet.scheduler.cli.output.messages import say
@@ -23,11 +24,13 @@ def print_summary(
     """One of the `earlier` runs may have the same cases under another interpreter."""
     summary, run_id = summarise(run, rows, owed), run.run_id
     alike = {"release": releases(run, rows, earlier), "variant": variants(run, rows)}
+    ranked = rankings(rows)
     if output_format in ("json", "csv"):
         sections = {
             "setting": summary.settings,
             "model": summary.models,
             **alike,
+            "rank": [line for ranking in ranked for line in ranking.lines],
             "failure": summary.failures,
         }
         records = [
@@ -39,10 +42,15 @@ def print_summary(
         return
 
     _print(f"Run {run_id}", tables.SETTINGS, summary.settings, output_format)
+    in_a_ranking = {line["case_id"] for ranking in ranked for line in ranking.lines}
+    others = [model for model in summary.models if model["case_id"] not in in_a_ranking]
     for setting in summary.settings:
-        models = [model for model in summary.models if model["setting"] == setting["setting"]]
+        models = [model for model in others if model["setting"] == setting["setting"]]
         _print(setting["setting"], tables.CASES, models, output_format)
-    for title, columns, lines in side_by_side(alike["release"], alike["variant"]):
+    for ranking in ranked:
+        _print(ranking.title, tables.RANKING, ranking.lines, output_format)
+    unranked = [record for record in alike["variant"] if record["case_id"] not in in_a_ranking]
+    for title, columns, lines in side_by_side(alike["release"], unranked):
         _print(title, columns, lines, output_format)
     _print("Suspect", tables.SUSPECT, [m for m in summary.models if m["suspect"]], output_format)
     _print("Failed, skipped or not run", tables.FAILURES, summary.failures, output_format)
@@ -58,9 +66,7 @@ def print_comparison(
     if output_format in ("json", "csv"):
         print_records(found.records, output_format)
         return
-    arms = run.plan.comparison.arms if run.plan.comparison else ()
-    title = " -> ".join(arm.label or "as given" for arm in arms)
-    _print(f"Run {run.run_id}: {title}", tables.VERDICTS, found.lines(), output_format)
+    _print(f"Run {run.run_id}: {found.title}", tables.VERDICTS, found.lines(), output_format)
     suspect = [record | {"model": record["name"]} for record in found.records if record["suspect"]]
     _print("Suspect", tables.SUSPECT, suspect, output_format)
     for arm, words in found.arms.items():

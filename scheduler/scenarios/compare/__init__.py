@@ -1,5 +1,5 @@
 """A case of `compare`: each arm's own scenario, in turns, over pairs of fresh processes."""
 
-from benchfleet.scheduler.scenarios.compare.scenario import Compare
+from benchfleet.scheduler.scenarios.compare.guilt import Compare
 
 __all__ = ["Compare"]

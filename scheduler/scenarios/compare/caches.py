@@ -29,6 +29,10 @@ class ArmCaches:
         is_repeatable = own[0] and len({*own}) == 1 and (own + other).count(own[0]) > 1
         return self._first[side] if is_repeatable else None
 
+    def filled(self, side: int) -> Path | None:
+        """Returns the arm's own cache, for a process that is not timed."""
+        return self._first.get(side)
+
     def note(self, arms: Sequence[ArmProcess]) -> None:
         """Call it for each pair that ran to its end."""
         self._first = self._pending | self._first

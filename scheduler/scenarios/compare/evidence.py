@@ -59,6 +59,17 @@ class Evidence:
         mean = self._judgements.get("mean")
         return bool(mean and mean.verdict in ("regressed", "improved") and not self.time_changed)
 
+    def ratios_of(self, metric: ComparedMetric) -> list[float]:
+        return self._ratios[metric]
+
+    def worst_change(self) -> tuple[ComparedMetric, float]:
+        """Returns the first metric that regressed, and its ratio."""
+        self._look(last=True)
+        judged = ((m, self._judgements.get(m)) for m in self._rules.metrics)
+        return next(
+            (m, one.estimate.ratio) for m, one in judged if one and one.verdict == "regressed"
+        )
+
     def progress(self, pair_s: float) -> str:
         """Says what the pairs have shown so far, and about how long the rest will take."""
         metric = self._open_metrics()[0]
@@ -111,6 +122,8 @@ class Evidence:
         row.contention = contention_of(self._timed)
         row.pair_ratios = [*self._ratios["latency"]]
         row.baseline_torch_version = old.torch_version
+        phases = map(_median_phases, zip(*self._measured, strict=True))
+        row.baseline_compile_phases_s, row.compile_phases_s = phases
         for metric in filter(self._ratios.get, _COLUMNS):
             self._note_figures(metric, row)
         if row.new_tokens and row.batch_size and row.latency_ms:
@@ -177,6 +190,11 @@ class Evidence:
             "it is too noisy for any budget. Use a quieter machine, or a --tolerance above "
             f"{high - 1:.1%}"
         )
+
+
+def _median_phases(rows: Sequence[Row]) -> dict[str, float] | None:
+    cold = [row.compile_phases_s for row in rows if row.compile_phases_s]
+    return {name: median(one.get(name, 0) for one in cold) for name in cold[0]} if cold else None
 
 
 def _name_of(metric: ComparedMetric) -> str:

@@ -3,14 +3,20 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from benchfleet.scheduler.builds import packages
+from benchfleet.scheduler.builds.environments import Installed
+from benchfleet.scheduler.child.protocol import Answers
 from benchfleet.scheduler.scenarios.base import Scenario
 from benchfleet.scheduler.scenarios.compare import pair
+from benchfleet.scheduler.scenarios.compare.answers import cause_of, check_answers, note_answers
 from benchfleet.scheduler.scenarios.compare.attribution import LOOKS, Attribution
 from benchfleet.scheduler.scenarios.compare.caches import ArmCaches
 from benchfleet.scheduler.scenarios.compare.checkouts import ARM_NAMES, ArmCode, stray_import
+from benchfleet.scheduler.scenarios.compare.diffs import diffs_between
 from benchfleet.scheduler.scenarios.compare.evidence import Evidence
 from benchfleet.scheduler.scenarios.compare.pair import ArmEnded, ArmProcess
 from benchfleet.scheduler.scenarios.compare.profiling import profile_pair
@@ -22,10 +28,13 @@ from benchfleet.scheduler.worker.errors import CaseEnded, Crowded, Infrastructur
 from benchfleet.scheduler.worker.messages import TimeShare, end_row
 from benchfleet.scheduler.worker.process.parents import KEPT_REPLICAS
 from benchfleet.schemas.changes import changed_reasons
+from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.doubts import Doubt, doubts_of
+from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.evidence import Cause, encode_causes
 from benchfleet.schemas.failure import Failure
 from benchfleet.schemas.identity import INPUT_COLUMNS, mismatches
+from benchfleet.schemas.masking import mask
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.status import Verdict
 from benchfleet.schemas.text import headline_of
@@ -37,12 +46,18 @@ _SHARED_PARENTS = 4
 _LOOK_FOR_STALLS_S = 60
 
 
-class Compare(Scenario):
-    def __init__(self, attempt: Attempt) -> None:
+class Pairs(Scenario):
+    """Given `arms`, it is only a trial within another comparison."""
+
+    def __init__(self, attempt: Attempt, arms: tuple[Arm, Arm] | None = None) -> None:
         super().__init__(attempt)
         config = attempt.setup.config
         assert config.comparison is not None
-        self._arms = config.comparison.arms
+        self._arms, self._is_a_trial = arms or config.comparison.arms, arms is not None
+        self._answers: Answers | None = None
+        self._answers_must_agree = False
+        self._diffs_id: str | None = None
+        self._failure: Failure | None = None
         self._rules = config.comparison.rules.for_setting(attempt.setting)
         self._share = attempt.assignment.time_share or TimeShare(math.inf, math.inf)
         self._evidence = Evidence(self._rules, config.planned_cases)
@@ -57,11 +72,29 @@ class Compare(Scenario):
 
     def run(self) -> None:
         try:
+            self._arms = self._with_packages(self._arms[0]), self._with_packages(self._arms[1])
             with self._folders:
                 self._compare()
         except Crowded:
             self.attempt.row.verdict = "inconclusive"
             raise
+
+    def _with_packages(self, arm: Arm) -> Arm:
+        """On the driver's machine that environment is there already."""
+        if not arm.packages:
+            return arm
+        whole = self.attempt
+        whole.setup.outbox.expect(math.inf)
+        try:
+            base = Installed.of(Attempt(whole.setup, whole.assignment, arm).runtime.python)
+            return under(arm, packages.python_with(base, arm.packages, self._tell))
+        except UserError as error:
+            raise self._ending("incomparable", CaseEnded("failed", str(error))) from error
+        finally:
+            whole.so_far = None
+
+    def _tell(self, doing: str) -> None:
+        self.attempt.tell(mask(doing))
 
     def _compare(self) -> None:
         absent = [arm.model_from(self.attempt.model) is None for arm in self._arms]
@@ -84,15 +117,23 @@ class Compare(Scenario):
             self.attempt.setup.outbox.notice(f"{self.attempt.model.name}: {reason}")
         row = self.attempt.row = self._judged_row(self._budget_for)
         evidence = self._evidence
+        causes = []
+        if self._answers and self._answers.difference:
+            causes.append(cause_of(self._answers, lambda: self._on_one_device(CANDIDATE)))
         if self._rules.explain and (evidence.time_changed or evidence.only_the_mean_changed):
-            row.causes = encode_causes(self._measured_causes(evidence.baseline, row))
+            causes += self._measured_causes(evidence.baseline, row)
+        # Answers that may differ are only shown, so the cause of a slowdown then comes first.
+        causes.sort(key=lambda one: one.cause == "divergence" and row.verdict != "differs")
+        row.causes = encode_causes(causes) if causes else None
         return None
 
     def _judged_row(self, budget_for: Callable[[int], float] | None) -> Row:
         row, whole, baseline = self._evidence.row(budget_for), self.attempt, self._evidence.baseline
         _take_over(row, whole.row)
         row.baseline_row_id = whole.evidence.add(baseline.model_dump(mode="json"))
-        row.alternation = "processes" if self._apart else "turns"
+        row.alternation, row.diffs_id = "processes" if self._apart else "turns", self._diffs_id
+        answers = self._answers or Answers(unchecked="the run ended first")
+        note_answers(row, answers, self._answers_must_agree)
         return row
 
     def _budget_for(self, pairs: int) -> float:
@@ -166,10 +207,7 @@ class Compare(Scenario):
             if self._evidence.pairs:
                 attempt.tell(self._evidence.progress(pair_s))
             started = clock.now()
-            arms = [
-                self._arm(side, self._evidence.pairs, self._caches.for_next(side))
-                for side in (BASELINE, CANDIDATE)
-            ]
+            arms = self._next_pair()
             try:
                 self._run_pair(arms)
             except (ArmEnded, Crowded) as failure:
@@ -181,6 +219,44 @@ class Compare(Scenario):
                 self._evidence = Evidence(self._rules, attempt.setup.config.planned_cases)
             pair_s = clock.now() - started
             self._first_pair_s = self._first_pair_s or pair_s
+            if self._evidence.pairs and self._answers is None:
+                attempt.tell("comparing the answers")
+                self._answers = self._check_answers()
+                self._keep_pairs()
+
+    def _next_pair(self) -> list[ArmProcess]:
+        number = self._evidence.pairs
+        return [
+            self._arm(side, number, self._caches.for_next(side)) for side in (BASELINE, CANDIDATE)
+        ]
+
+    def _check_answers(self) -> Answers:
+        if self._time_left_s() <= 0:
+            return Answers(unchecked="the budget was spent: give a larger --budget")
+        parts = [*map(self._on_one_device, (BASELINE, CANDIDATE))]
+        return check_answers(parts, [*map(self._caches.filled, (BASELINE, CANDIDATE))])
+
+    def _on_one_device(self, side: int) -> Attempt:
+        arm, whole = self._arms[side], self.attempt
+        alone = arm.model_copy(
+            update={"setting": arm.setting | {"parallel": None, "world_size": None}}
+        )
+        replica = 0 if self._share_parents else side
+        part = Attempt(whole.setup, whole.assignment, alone, ARM_NAMES[side], replica)
+        part.so_far = whole.so_far
+        part.supervision.timeout_s = min(part.supervision.timeout_s, self._time_left_s())
+        return part
+
+    def _note_what_differs(self, old: Attempt, new: Attempt) -> None:
+        """A branch or a flag may change the answers on purpose. An environment should not."""
+        if diffs := diffs_between(old, new):
+            self._diffs_id = self.attempt.evidence.add(diffs)
+        settings = {replace(one.setting, python=None, env={}) for one in (old, new)}
+        code = {(one.model.zoo, one.model.tree, one.row.model_source) for one in (old, new)}
+        only_the_environment = len(settings) == len(code) == 1 and old.method == new.method
+        only_the_environment &= replace(old.runtime, replica=0) != replace(new.runtime, replica=0)
+        has_answers = old.model.metadata.workload != "job" and old.setting.parallel != "own"
+        self._answers_must_agree = self._rules.accuracy or (only_the_environment and has_answers)
 
     def _steps_to_see_stalls(self) -> tuple[int, float]:
         """The first pair looks for rare slow steps, and later ones only if it has seen some."""
@@ -214,12 +290,15 @@ class Compare(Scenario):
                 )
             finally:
                 self._keep_records(arms)
-        code = [ArmCode.of(a.attempt, a.scenario.process.parent.launch.environment) for a in arms]
-        if cause := self._unlike_inputs(arms) or stray_import(code):
+        if cause := self._unlike_inputs(arms) or _stray_import_in(arms):
             self.attempt.row.model_source = arms[CANDIDATE].attempt.row.model_source
             raise self._ending("incomparable", CaseEnded("skipped", cause))
         self._evidence.add(ratio, arms)
         self._caches.note(arms)
+        if self._is_a_trial:
+            return
+        if self._evidence.pairs == 1:
+            self._note_what_differs(*(arm.attempt for arm in arms))
         self._keep_pairs()
 
     @contextmanager
@@ -242,10 +321,12 @@ class Compare(Scenario):
     @cached_property
     def _share_parents(self) -> bool:
         """If both arms fork from one interpreter, its luck is the same for both, and cancels."""
-        whole = self.attempt
-        old, new = (Attempt(whole.setup, whole.assignment, arm) for arm in self._arms)
+        whole, old, new = self.attempt, self._part(BASELINE), self._part(CANDIDATE)
         has_ranks = old.setting.parallel or new.setting.parallel
         return old.runtime == new.runtime and whole.setup.parents.fork and not has_ranks
+
+    def _part(self, side: int) -> Attempt:
+        return Attempt(self.attempt.setup, self.attempt.assignment, self._arms[side])
 
     def _arm(self, side: int, number: int, cache: Path | None = None) -> ArmProcess:
         whole, name, replica = self.attempt, f"{ARM_NAMES[side]} {number + 1}", 2 * number + side
@@ -302,7 +383,7 @@ class Compare(Scenario):
         return None
 
     def _candidate_ending(self, verdict: Verdict, failure: ArmEnded) -> CaseEnded:
-        self.attempt.last_part = failure.arm.attempt
+        self.attempt.last_part, self._failure = failure.arm.attempt, failure.ended.failure
         self._take_row(failure.arm.attempt.row).latency_ms = None
         return self._ending(verdict, failure.ended)
 
@@ -314,6 +395,21 @@ class Compare(Scenario):
         _take_over(candidate, self.attempt.row)
         self.attempt.row = candidate
         return candidate
+
+
+def under(arm: Arm, python: str) -> Arm:
+    return arm.model_copy(update={"setting": arm.setting | {"python": python}, "packages": ()})
+
+
+def _stray_import_in(arms: list[ArmProcess]) -> str | None:
+    for arm in arms:
+        for file in arm.attempt.imports.strays:
+            return f"the {ARM_NAMES[arm.side]} loaded {file}, and not its own copy of that file"
+    if arms[0].attempt.model.tree:
+        return None
+    return stray_import(
+        [ArmCode.of(a.attempt, a.scenario.process.parent.launch.environment) for a in arms]
+    )
 
 
 def _take_over(candidate: Row, whole: Row) -> None:

@@ -94,10 +94,18 @@ class Parents:
             has_room = runtime.replica < replicas and available >= _SPARE_MEMORY * total
             if has_room or not runtime.replica:
                 return
-            self._parents.pop(runtime).close()
-            for key in [key for key in self._with_libraries if key[0] == runtime]:
-                if twin := self._with_libraries.pop(key):
-                    twin.close()
+            self._close(runtime)
+
+    def forget(self, python: str) -> None:
+        """Ends those of an interpreter that is about to be removed."""
+        for runtime in [runtime for runtime in self._parents if runtime.python == python]:
+            self._close(runtime)
+
+    def _close(self, runtime: Runtime) -> None:
+        self._parents.pop(runtime).close()
+        for key in [key for key in self._with_libraries if key[0] == runtime]:
+            if twin := self._with_libraries.pop(key):
+                twin.close()
 
     @contextmanager
     def empty_folder(self) -> Iterator[Path]:

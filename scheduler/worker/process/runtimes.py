@@ -49,7 +49,7 @@ class Runtimes:
         return Runtime(
             self._find_python(setting.python or method.python),
             tuple(sorted(variants.items())),
-            method.threads or self._placement.threads,
+            setting.threads or method.threads or self._placement.threads,
             method.allocator,
             replica,
         )

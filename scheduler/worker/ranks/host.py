@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 from pydantic import TypeAdapter
 
-from benchfleet.scheduler.child.protocol import POSITION_PIPE, RankPosition
+from benchfleet.scheduler.child.protocol import POSITION_PIPE, RankPosition, TreePlace
 from benchfleet.scheduler.worker.errors import CaseEnded, InfrastructureFault
 from benchfleet.scheduler.worker.host import locks, visibility
 from benchfleet.scheduler.worker.host.gpu_monitor import Reading
@@ -36,6 +36,7 @@ class _Hosted:
     process: CaseProcess
     supervision: Supervision
     folder: Path
+    tree: TreePlace | None
     held: ExitStack
 
 
@@ -132,7 +133,9 @@ class RankHost:
         runtime, held = parents.runtimes.of(setting, method, replica), ExitStack()
         own_cache = cache and self._caches[cache]
         process = held.enter_context(parents.process(runtime, supervision, own_cache, is_rank=True))
-        self._hosted[number] = _Hosted(process, supervision, setup.folder_of(model), held)
+        self._hosted[number] = _Hosted(
+            process, supervision, setup.folder_of(model), setup.tree_of(model), held
+        )
         return process.tmp
 
     def command(self, number: int, name: str, arguments: dict[str, Any], folder: Path) -> Any:
@@ -140,6 +143,8 @@ class RankHost:
         hosted = self._hosted[number]
         if name == "import_model":
             arguments = {"code": replace(arguments["code"], folder=str(hosted.folder))}
+        elif name == "enter_tree":
+            arguments = {"tree": hosted.tree, "zoo": str(hosted.folder.parent)}
         elif name == "load" and (file := arguments["spec"].input_file):
             own = hosted.folder / os.path.relpath(file, folder)
             arguments = {"spec": replace(arguments["spec"], input_file=str(own))}

@@ -84,4 +84,4 @@ def test_backends_and_variants_stand_beside_eager(tmp_path):
         ("jit", None),
     ]
     table = cli("summary", tmp_path, "--format", "markdown").stdout
-    assert "| 10 | 5 (0.50x) | 4 (batch size was 8, is 4) | oom |" in table
+    assert "| 10 | 5 (0.50x, better) | 4 (batch size was 8, is 4) | oom |" in table

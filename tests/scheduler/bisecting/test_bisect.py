@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchfleet.scheduler.bisecting.search import NothingToFind, Trial, first_slow_step
-from benchfleet.scheduler.bisecting.steps import Build, Commits, DoesNotBuild, Interpreters
+from benchfleet.scheduler.bisecting.steps import Build, Commits, Interpreters
+from benchfleet.scheduler.builds.trees import DoesNotBuild
 from tests.scheduler.scenarios.test_compare import QUICK
 from tests.support.commands import cli, finish, start_run, wait_until
 

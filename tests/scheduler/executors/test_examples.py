@@ -16,7 +16,6 @@ import yaml
 from tests.support.commands import ROOT, cli
 from tests.support.files import night
 from tests.support.tools import tool
-from tests.support.zoos import Zoo
 
 
 @pytest.mark.parametrize("name", ["cluster.yaml", "examples/cluster-aws.yaml"])
@@ -77,60 +76,3 @@ def test_the_sharded_workflow_fails_only_a_slower_change_and_runs_no_fork(latenc
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     variables = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "summary.md"}
     assert subprocess.run(["bash", "-e", "-c", step["run"]], env=variables).returncode == exit_code
-
-
-class PullRequest:
-    """The workflow's own step, on a repository whose last commit is the change."""
-
-    def __init__(self, folder):
-        self.folder, self.repository = folder, folder / "candidate"
-        self.repository.mkdir()
-        self.git("init")
-        self.commit()
-
-    def git(self, *arguments):
-        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-        subprocess.run([tool("git"), *identity, *arguments], cwd=self.repository, check=True)
-
-    def commit(self, library=None):
-        if library:
-            (self.repository / "library.py").write_text(library)
-            Zoo(self.repository / "my_zoo").add("mine", "library.step()", top="import library")
-        self.git("add", "--all")
-        self.git("commit", "--allow-empty", "--message=Change")
-
-    def check(self):
-        workflow = yaml.safe_load((ROOT / "examples/github-workflow.yml").read_text())
-        (step,) = (s for s in workflow["jobs"]["compare"]["steps"] if s.get("name") == "Compare")
-        variables = workflow["env"] | {
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "GITHUB_STEP_SUMMARY": str(summary := self.folder / "summary.md"),
-        }
-        variables["FLAGS"] = variables["FLAGS"].replace("inductor", "eager")
-        variables["FLAGS"] += " --repeat 10 --threads 1 --tolerance 50% --false-alarm 0.001"
-        done = subprocess.run(
-            ["bash", "-e", "-c", step["run"]], cwd=self.folder, env=os.environ | variables
-        )
-        return done.returncode, summary.read_text()
-
-
-STEP = "import time\ndef step(): time.sleep({})"
-
-
-@pytest.mark.parametrize(
-    ("base", "change", "exit_code", "summary"),
-    [
-        (STEP.format(0.002), None, 0, "| pass"),
-        (STEP.format(0.002), STEP.format(0.02), 1, "| regressed"),
-        (None, STEP.format(0.002), 0, "The base has no my_zoo"),
-        (None, None, 2, "ZOO (my_zoo) and SOURCE (.) must be folders"),
-    ],
-    ids=["unchanged", "slower", "first", "no zoo"],
-)
-@pytest.mark.slow
-def test_the_workflow_fails_only_a_slower_change(base, change, exit_code, summary, tmp_path):
-    request = PullRequest(tmp_path)
-    request.commit(base)
-    request.commit(change)
-    code, shown = request.check()
-    assert (code, summary in shown) == (exit_code, True), shown

@@ -156,7 +156,6 @@ def test_upstreams_flags(saved, flags, expected):
         ("--zoo nowhere", "no such folder"),
         ("-k nothing_matches", "the filters and settings leave none"),
         ("-k (", "not a regular expression"),
-        ("--amp --float16", "exclude each other"),
         ("--amp-dtype float16", "needs --amp"),
         ("--batch-size 0", "not in the range"),
         ("--time-budget nan", "time-budget"),

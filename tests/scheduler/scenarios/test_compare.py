@@ -50,7 +50,6 @@ def test_shards_give_verdicts_that_merge_into_one_run(cluster, tmp_path):
         (["--baseline-args", "--backend jit,eager"], "one backend"),
         (["--baseline-args", "'unclosed"], "quotation"),
         (["--candidate-zoo", "nowhere"], "no such folder"),
-        (["--accuracy"], "check accuracy with `run`"),
         (["--tolerance", "3"], "--tolerance"),
     ],
 )

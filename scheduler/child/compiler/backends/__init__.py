@@ -1,4 +1,5 @@
-"""Backends. Each module here is one, named after it; any other name is a dynamo backend.
+"""Backends. Each module here is one, named after it; any other name is a dynamo backend,
+or else a function such as `package.module:function`.
 
 A backend defines `prepare(loaded)`, which returns what to call in the module's place. It may set:
 
@@ -17,6 +18,7 @@ from typing import Any
 
 import torch
 
+from .....schemas.setting import is_outside_backend
 from ...errors import CaseFailure, need_torchscript
 from ...model.loaded_model import LoadedModel
 from ...protocol import Spec
@@ -29,16 +31,24 @@ def known_names() -> list[str]:
 
 
 def _backend(spec: Spec) -> ModuleType:
-    return importlib.import_module(
-        f".{spec.backend if spec.backend in _OWN else '_dynamo'}", __name__
-    )
+    other = "_outside" if is_outside_backend(spec.backend) else "_dynamo"
+    return importlib.import_module(f".{spec.backend if spec.backend in _OWN else other}", __name__)
+
+
+def is_known(spec: Spec) -> bool:
+    name = spec.backend
+    if name in _OWN or is_outside_backend(name):
+        return True
+    return name in known_names()
 
 
 def check_supported(spec: Spec) -> None:
-    if spec.backend not in _OWN and spec.backend not in known_names():
-        nearest = difflib.get_close_matches(spec.backend, known_names(), n=1)
-        hint = f"; did you mean '{nearest[0]}'?" if nearest else ""
-        raise CaseFailure(f"no backend is called '{spec.backend}'{hint}")
+    if not is_known(spec):
+        nearest = difflib.get_close_matches(spec.backend, known := known_names(), n=1)
+        hint = f"did you mean '{nearest[0]}'?" if nearest else f"there are {', '.join(known)}"
+        raise CaseFailure(f"no backend is called '{spec.backend}'; {hint}", "no_backend")
+    if is_outside_backend(spec.backend):
+        _backend(spec).function_for(spec)
     if spec.backend == "jit":
         need_torchscript("the backend jit")
 

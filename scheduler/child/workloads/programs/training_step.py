@@ -25,8 +25,12 @@ def build(code: ModelCode, spec: Spec) -> LoadedModel:
     loaded = LoadedModel.build(code, spec)
     # Both sides train the same weights, and so share the optimizers' state too.
     optimizers = Optimizers.of(loaded.spec, loaded.module, loaded.own_optimizer, keeping_form=True)
-    program = partial(_Checked if spec.kind == "accuracy" else TrainingStep, function, optimizers)
-    return replace(loaded, program=program, optimizers=optimizers)
+    return with_step(loaded, function, optimizers)
+
+
+def with_step(loaded: LoadedModel, step: Callable[..., Any], optimizers: Optimizers) -> LoadedModel:
+    kind = _Checked if loaded.spec.kind == "accuracy" else TrainingStep
+    return replace(loaded, program=partial(kind, step, optimizers), optimizers=optimizers)
 
 
 class TrainingStep:

@@ -1,5 +1,5 @@
 # Sharded performance CI, gated on earlier nights. Copy it to .github/workflows/ in a repository
-# that holds benchfleet, and put the label of your runners in the shards' `runs-on`.
+# that holds benchfleet, and put the label of your runners in both `runs-on: [self-hosted]`.
 # They must be alike and otherwise idle. GitHub's own are neither, and fail this gate on unchanged
 # code: there, use github-workflow.yml.
 # Pull requests from forks are left out, since they would run a stranger's code on your runners. A
@@ -67,9 +67,11 @@ jobs:
     # Also after a shard has failed, so that what it lost is named.
     needs: shard
     if: ${{ !cancelled() && needs.shard.result != 'skipped' }}
-    runs-on: ubuntu-latest
+    # --confirm measures, so it needs a runner like the shards', and the baseline's commit.
+    runs-on: [self-hosted, linux]
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0}
       - uses: actions/setup-python@v5
         with: {python-version: "3.11", cache: pip}
       - run: pip install .
@@ -85,6 +87,7 @@ jobs:
         run: |
           if [ -d baseline ] && [ -n "$(ls baseline)" ]; then
             benchfleet gate --actual results --expected baseline --allow improved,new \
+              --confirm --budget 1800 \
               --format markdown >> "$GITHUB_STEP_SUMMARY"
           else
             echo "There is no baseline yet: the first scheduled run makes it." >> "$GITHUB_STEP_SUMMARY"

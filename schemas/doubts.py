@@ -18,7 +18,7 @@ _ALL = (*_TIMED, "peak_memory_bytes", ACCURACY)
 DoubtCode = Literal[
     "busy_machine", "frozen", "throttled", "shared_card", "shared_core", "arms_apart",
     "doubtful_sizes", "unsettled", "wide_interval", "skipped_updates", "lagging_rank",
-    "empty_cache", "doubtful_scaling",
+    "empty_cache", "doubtful_scaling", "slow_machine",
     "own_threads", "eager_not_eager", "no_collective", "unshared_gradients",
     "other_precision", "idle_amp", "idle_tf32", "other_layout", "not_finite", "diverged",
     "other_batch_size", "unknown_batch", "static_batch", "other_detections",
@@ -43,7 +43,7 @@ class Reach(NamedTuple):
 _CODES_BY_REACH: dict[Reach, tuple[DoubtCode, ...]] = {
     Reach(_TIMED, lasting=False): (
         "busy_machine", "frozen", "throttled", "shared_card", "shared_core", "arms_apart",
-        "doubtful_sizes", "lagging_rank",
+        "doubtful_sizes", "lagging_rank", "slow_machine",
     ),
     Reach(_STEP, lasting=False): ("unsettled", "wide_interval", "skipped_updates"),
     # These speak of figures that no verdict rests on.

@@ -114,6 +114,8 @@ class Row(Schema):
     platform: str | None = None
     machine_noise: float | None = None
     machine_probe_ms: float | None = None
+    probe_ms: float | None = None
+    probe_noise: float | None = None
 
     # Start
     import_s: float | None = None
@@ -264,6 +266,7 @@ class Row(Schema):
 
     # Origin
     suite: str | None = None
+    commit: str | None = None
     operator: str | None = None
     harness: str | None = None
     imported_from: str | None = None

@@ -42,3 +42,11 @@ class Origin(Schema):
     measured_at: datetime | None = None
     stored_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     accepted: bool = False
+    # Whether only some cases were accepted, so that the others are not gone from the baseline.
+    has_only_some: bool = False
+
+
+class Acceptance(Schema):
+    """It marks cases of a run as accepted, where that run is itself part of the baseline."""
+
+    case_ids: tuple[str, ...]

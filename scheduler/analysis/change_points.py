@@ -42,10 +42,22 @@ def find_shifts(values: Floats, smallest: float = SMALLEST_SHIFT) -> list[Shift]
         if not len(sizes) or sizes.min() >= math.log1p(smallest):
             break
         del bounds[int(sizes.argmin()) + 1]
-    return [
-        Shift(index, math.exp(before), math.exp(after))
-        for index, (before, after) in zip(bounds[1:], pairwise(levels), strict=False)
-    ]
+    shifts: list[Shift] = []
+    for k, (before, after) in enumerate(pairwise(levels), 1):
+        earliest = shifts[-1].index + 1 if shifts else 1
+        index = _crossing(logs, range(earliest, bounds[k + 1]), bounds[k], before, after)
+        shifts.append(Shift(index, math.exp(before), math.exp(after)))
+    return shifts
+
+
+def _crossing(logs: Floats, within: range, near: int, before: float, after: float) -> int:
+    """Returns the nearest run that is itself past halfway to the new level, where the last was not.
+
+    The best place for a level to begin may be beside a spike, where the figure moved the other way.
+    """
+    is_past = (logs - (before + after) / 2) * (after - before) > 0
+    crossings = (index for index in within if is_past[index] and not is_past[index - 1])
+    return min(crossings, key=lambda index: abs(index - near), default=near)
 
 
 def _noise(logs: Floats) -> float:

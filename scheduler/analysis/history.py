@@ -1,11 +1,16 @@
 """Series over time and their lasting shifts, as records."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from itertools import takewhile
+from statistics import median
 
 from benchfleet.scheduler.analysis import Record
 from benchfleet.scheduler.analysis.change_points import (
     FEWEST_RUNS,
+    LASTING_RUNS,
     SMALLEST_SHIFT,
     Shift,
     find_shifts,
@@ -15,11 +20,18 @@ from benchfleet.scheduler.analysis.series import Point, Series, date_of, read_se
 from benchfleet.scheduler.store.run import RunFolder
 from benchfleet.schemas.identity import mismatches
 
+MONTH_DAYS = 30
+
 
 @dataclass(frozen=True)
 class Trend:
     series: Series
     shifts: list[Shift]
+
+
+def standing_first(shifts: Iterable[Record]) -> list[Record]:
+    """Those that were undone come last. Otherwise the latest come first."""
+    return sorted(shifts, key=lambda one: (bool(one["undone"]), -one["run"], -abs(one["change"])))
 
 
 def describe_no_shift(trends: Sequence[Trend]) -> str:
@@ -62,6 +74,40 @@ class History:
         counts = {"runs": len(points), "shifts": len(trend.shifts)}
         return self._about(trend.series) | counts | {"latest": points[-1].value}
 
+    def level_record(self, trend: Trend, days: int) -> Record | None:
+        """Sets the level now against that `days` before the latest run, or else the first.
+
+        Runs that have no dates are taken for one a day.
+        """
+        points = [point for point in trend.series.points if not point.suspect]
+        if len(points) < 2:
+            return None
+        last, dates = len(self.runs) - 1, [self.dates[point.run] for point in points]
+        ages = [float(last - point.run) for point in points]
+        if all(dates) and (today := self.dates[last]):
+            ages = [(today - date) / timedelta(days=1) for date in dates if date]
+        then = min(max(0, sum(age >= days for age in ages) - 1), len(points) - 2)
+        old = points[max(0, then + 1 - LASTING_RUNS) : then + 1]
+        new = points[max(then + 1, len(points) - LASTING_RUNS) :]
+        before, after = (median(point.value for point in some) for some in (old, new))
+        is_better = (after > before) == self._metric.higher_is_better
+        # A line that noise alone moved is neither, however it sorts.
+        has_moved = abs(after / before - 1) >= SMALLEST_SHIFT and any(
+            trend.series.points[shift.index].run > points[then].run for shift in trend.shifts
+        )
+        return self._about(trend.series) | {
+            "verdict": ("improved" if is_better else "regressed") if has_moved else None,
+            "change": after / before - 1,
+            "then": before,
+            "now": after,
+            "run_then": self.runs[points[then].run].run_id,
+            "date_then": self._date(points[then]),
+        }
+
+    def worst_first(self, levels: Iterable[Record | None]) -> list[Record]:
+        sign = 1 if self._metric.higher_is_better else -1
+        return sorted(filter(None, levels), key=lambda record: sign * record["change"])
+
     def point_records(self, trend: Trend) -> list[Record]:
         shifts = {shift.index: shift.after / shift.before - 1 for shift in trend.shifts}
         return [
@@ -73,7 +119,17 @@ class History:
         ]
 
     def shift_records(self, trend: Trend) -> list[Record]:
-        return [self._shift_record(trend.series, shift) for shift in trend.shifts]
+        return [
+            self._shift_record(trend.series, shift) | {"undone": self._undone(trend, shift)}
+            for shift in trend.shifts
+        ]
+
+    def _undone(self, trend: Trend, shift: Shift) -> str | None:
+        """Returns the run since which the line has been back, by more than half of the shift."""
+        halfway, up = math.sqrt(shift.before * shift.after), shift.after > shift.before
+        later = [one for one in trend.shifts if one.index > shift.index]
+        back = [*takewhile(lambda one: (one.after > halfway) != up, reversed(later))]
+        return self.runs[trend.series.points[back[-1].index].run].run_id if back else None
 
     def _shift_record(self, series: Series, shift: Shift) -> Record:
         last = next(point for point in series.points[shift.index - 1 :: -1] if not point.suspect)
@@ -91,6 +147,7 @@ class History:
             "before": shift.before,
             "after": shift.after,
             "date": self._date(first),
+            "run": first.run + 1,
             "run_before": self.runs[last.run].run_id,
             "run_after": self.runs[first.run].run_id,
             "torch_before": old.torch_version,

@@ -234,6 +234,11 @@ CHANGES = (
     *_plain("metric", "expected", "actual"),
     _percent("change", "change"),
     _percent("band", "band", ".1%"),
+    Column(
+        "when",
+        "since",
+        lambda record: f"ongoing since {record['since']}" if record["ongoing"] else None,
+    ),
     *_plain("reason", "cause"),
 )
 CAUSES = (
@@ -251,11 +256,22 @@ TRIALS = (
     _percent("of memory", "memory_share", ".0%"),
     *_plain("found", "reason"),
 )
+LEVELS = (
+    *_plain("scope", "name", "setting"),
+    Column("metric", "metric", printed=_never),
+    Column("verdict", "verdict", is_outcome=True),
+    _percent("change", "change"),
+    *_plain("then", "now"),
+    Column("since", "run_then", lambda record: record["date_then"] or record["run_then"]),
+)
 SHIFTS = (
     *_plain("scope", "name", "setting"),
     Column("metric", "metric", printed=_never),
     Column("verdict", "verdict", is_outcome=True),
     _percent("change", "change"),
-    *_plain("before", "after", "date", "run_before", "run_after"),
+    *_plain("before", "after", "date"),
+    Column("run", "run", lambda record: None if record["date"] else record["run"]),
+    *_plain("run_before", "run_after"),
+    Column("undone in", "undone"),
     *_plain("torch_before", "torch_after", "note"),
 )

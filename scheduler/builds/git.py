@@ -44,6 +44,12 @@ def checkout_holding(folder: Path) -> Path | None:
     return None
 
 
+def head_at(folder: Path) -> str | None:
+    with suppress(UserError):
+        return git(folder, "rev-parse", "--verify", "HEAD")
+    return None
+
+
 def commit_of(repository: Path, name: str) -> str:
     def verified(name: str) -> str | None:
         with suppress(UserError):

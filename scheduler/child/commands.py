@@ -27,6 +27,7 @@ from .compiler import (
 )
 from .measure import peak
 from .measure.contention import Waiting
+from .measure.probe import SpeedProbe
 from .measure.threads import on_their_own_cores
 from .model import advice, input_sets, own_tree, quantization, same_start
 from .model.input_sets import bundle, sources
@@ -42,6 +43,7 @@ class CaseCommands(protocol.Commands):
     def __init__(self) -> None:
         self._stored: dict[str, int] = {}
         self._workload: Workload
+        self._probe: SpeedProbe | None = None
         self._found: protocol.Found | None = None
 
     def probe(self, device: DeviceType | None) -> protocol.DeviceFacts:
@@ -187,6 +189,11 @@ class CaseCommands(protocol.Commands):
         if compile_counters.compilations() != compilations and side == "backend":
             block = replace(block, recompiled=compile_counters.last_recompile_reason())
         return replace(block, contention=waiting.share)
+
+    def time_probe(self) -> float:
+        self._probe = self._probe or SpeedProbe(self._device)
+        with on_their_own_cores(self._busy_threads):
+            return self._probe.time_ms()
 
     def step(self) -> protocol.Block:
         return self._workload.time("backend", 1, self._device)

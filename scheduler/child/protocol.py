@@ -488,6 +488,9 @@ class Commands(Protocol):
 
     def time_block(self, side: Side, steps: int) -> Block: ...
 
+    def time_probe(self) -> float:
+        """Returns the milliseconds that a small fixed workload takes now."""
+
     def step(self) -> Block:
         """Takes one bare step of the backend, since the caller holds the clock."""
 

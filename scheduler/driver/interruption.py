@@ -41,8 +41,8 @@ class Interruption:
             signal.signal(number, signal.SIG_IGN if self() else handler)
 
     @contextmanager
-    def raising(self) -> Iterator[None]:
-        before, self._raises = self._raises, True
+    def raising(self, raises: bool = True) -> Iterator[None]:
+        before, self._raises = self._raises, raises
         try:
             yield
         finally:

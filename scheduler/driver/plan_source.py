@@ -34,7 +34,19 @@ class FromRequest:
         return self._planner.plan(self.total_partitions or default_partitions, self._history)
 
 
-class FromFile:
+class GivenPlan:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        for variables in plan.variables():
+            variables.update(restored(variables, os.environ))
+        self.total_partitions: int | None = len(plan.partitions)
+        self.method, self.settings = plan.method, plan.settings
+
+    def plan(self, default_partitions: int) -> Plan:
+        return self._plan
+
+
+class FromFile(GivenPlan):
     def __init__(self, location: str, total_partitions: int | None) -> None:
         from benchfleet.scheduler.store.folder import Folder
         from benchfleet.scheduler.store.run import decode_plan
@@ -42,11 +54,7 @@ class FromFile:
         folder, _, name = location.rpartition("/")
         if "://" not in location:
             folder = str(Path(location).parent)
-        self._plan = decode_plan(Folder.at(folder).read(name), location)
-        for variables in self._plan.variables():
-            variables.update(restored(variables, os.environ))
-        self.total_partitions: int | None = len(self._plan.partitions)
-        self.method, self.settings = self._plan.method, self._plan.settings
+        super().__init__(decode_plan(Folder.at(folder).read(name), location))
         if total_partitions not in (None, self.total_partitions):
             raise UserError(
                 f"--total-partitions {total_partitions} was asked for, but {location} has "
@@ -65,8 +73,5 @@ class FromFile:
                     "here: run from the folder where the plan was made"
                 )
 
-    def plan(self, default_partitions: int) -> Plan:
-        return self._plan
 
-
-PlanSource = FromRequest | FromFile
+PlanSource = FromRequest | GivenPlan

@@ -7,6 +7,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
+from benchfleet.scheduler.builds import git
 from benchfleet.scheduler.driver.options import RunOptions
 from benchfleet.scheduler.driver.scaling import Scaling
 from benchfleet.scheduler.formats.export import write_file
@@ -55,6 +56,8 @@ class RunRecord:
         self._invocation: Invocation | None = None
         self._attempts: Counter[str] = Counter()
         self._scaling = Scaling(plan)
+        zoos = {model.zoo for model in plan.models.values()}
+        self._commits = {zoo: git.head_at(options.working_folder / (zoo or "")) for zoo in zoos}
         self._not_run, self._opened, self._checked_at = 0, False, 0.0
         # After an interruption, the main thread ends the record while another may be at work.
         self._lock = threading.RLock()
@@ -211,10 +214,16 @@ class RunRecord:
         self._not_run += row.status == "not_run"
         row.run_id, row.attempt = self.run.run_id, self._attempts[row.case_id]
         row.suite, row.finished_at = self.plan.suite, datetime.now(UTC)
+        row.commit = self._commit_of(row.model)
         row.partition_id = self.plan.partition_of[row.model]
         row.total_partitions = len(self.plan.partitions)
         # On a cluster, the worker does not know this machine's secrets.
         return mask_row(row)
+
+    def _commit_of(self, model: str) -> str | None:
+        """It is that of the checkout which holds the model's zoo, or else the current folder."""
+        tree = self.plan.comparison.candidate.tree if self.plan.comparison else None
+        return (tree and tree.commit) or self._commits[self.plan.models[model].zoo]
 
     def _find_run(self) -> RunFolder:
         if self._resumes:

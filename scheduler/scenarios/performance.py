@@ -14,6 +14,7 @@ from benchfleet.scheduler.scenarios.generation import note_tokens
 from benchfleet.scheduler.scenarios.peak import note_peak
 from benchfleet.scheduler.scenarios.precision import Float32Check
 from benchfleet.scheduler.scenarios.timing import intervals
+from benchfleet.scheduler.scenarios.timing.probing import Probing, doubt_of_speed
 from benchfleet.scheduler.scenarios.timing.rounds import SHORTEST_BUDGET_S, Timing, time_in_turns
 from benchfleet.scheduler.scenarios.timing.stalls import (
     LONGEST_PERIOD,
@@ -29,6 +30,8 @@ from benchfleet.scheduler.scenarios.timing.warm_up import (
     warm_up,
 )
 from benchfleet.scheduler.worker.errors import CaseEnded
+from benchfleet.scheduler.worker.process.runtimes import cache_folder
+from benchfleet.schemas.base import digest
 from benchfleet.schemas.doubts import Doubt
 from benchfleet.schemas.setting import is_outside_backend
 
@@ -147,9 +150,26 @@ class Performance(TimedScenario):
         self._note_graphs()
 
         self.attempt.enter("timing")
-        timing = time_in_turns(self.time, max(one.step_ms for one in warmups.values()), method)
+        probing = Probing(self.process.commands.time_probe)
+
+        def time(side: Side, steps: int) -> Block:
+            block = self.time(side, steps)
+            probing.between_blocks()
+            return block
+
+        timing = time_in_turns(time, max(one.step_ms for one in warmups.values()), method)
+        self._note_probe(probing)
         warm = all(warmup.settled for warmup in warmups.values()) or timing.is_level
         return timing, warm and not timing.drifts
+
+    def _note_probe(self, probing: Probing) -> None:
+        row, environment = self.row, self.process.parent.launch.environment
+        row.probe_ms, row.probe_noise = probing.level_ms, probing.noise
+        # A few steps that were asked for by number give too few probes to go by.
+        if not self.attempt.method.repeat:
+            key = [row.device_name, row.cpu_name, row.threads, row.environment_id, row.world_size]
+            folder = self.attempt.setup.config.working_folder / cache_folder(environment)
+            self.attempt.doubt(*doubt_of_speed(row.probe_ms, folder / "probes" / digest(key, 16)))
 
     def _note_mean(self, timing: Timing) -> None:
         """Both sides step one optimizer, so its rare slow steps fall on either by chance.

@@ -121,7 +121,7 @@ def _age_days(run: RunFolder) -> float | None:
 
 
 def _protection(run: RunFolder, run_ids: set[str], linked: set[str]) -> str | None:
-    if isinstance(run, ImportedRun) and run.origin.accepted:
+    if run.accepted_cases or (isinstance(run, ImportedRun) and run.origin.accepted):
         return "an accepted baseline"
     for heartbeat in heartbeats(run.folder).values():
         if (state := heartbeat.driver_state()) != "died" and heartbeat.age_s < _SILENT_FOR_GOOD_S:

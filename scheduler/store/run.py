@@ -25,7 +25,7 @@ from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.masking import mask
 from benchfleet.schemas.plan import Plan
 from benchfleet.schemas.row import Row
-from benchfleet.schemas.run import Invocation, Origin
+from benchfleet.schemas.run import Acceptance, Invocation, Origin, new_stamp
 from benchfleet.schemas.text import as_utf8
 from benchfleet.schemas.validation import check_data
 
@@ -35,6 +35,7 @@ T = TypeVar("T")
 PLAN = "_plan.json"
 ORIGIN = "_origin.json"
 INVOCATIONS = "_invocations"
+ACCEPTANCES = "_accepted"
 UNDATED = datetime.min.replace(tzinfo=UTC)
 _INVOCATION_FILE = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}\.json")
 
@@ -99,6 +100,16 @@ class RunFolder:
         """Sorts runs from oldest to newest."""
         counts_from = min((time for _, time in self.dates()), default=UNDATED)
         return counts_from, counts_from, self.run_id
+
+    @cached_property
+    def accepted_cases(self) -> set[str]:
+        folder = self.folder / ACCEPTANCES
+        names = filter(_INVOCATION_FILE.fullmatch, folder.files())
+        return {one for name in names for one in _read_json(folder, name, Acceptance).case_ids}
+
+    def accept(self, case_ids: Iterable[str]) -> None:
+        acceptance = Acceptance(case_ids=tuple(case_ids))
+        _write_json(self.folder / ACCEPTANCES, f"{new_stamp()}.json", acceptance)
 
     def started_partitions(self) -> set[int]:
         started = {k for invocation in self.invocations() for k in invocation.partition_ids}

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from benchfleet.scheduler.analysis.explain.ranking import causes_between, slower_compile
 from benchfleet.scheduler.analysis.explain.stored_case import StoredCase
+from benchfleet.scheduler.analysis.gate.groups import add_groups
 from benchfleet.scheduler.analysis.gate.outcome import GateResult, Judged
 from benchfleet.scheduler.analysis.gate.sides import AnyRun, Entry, StoredRun
 from benchfleet.scheduler.store.run import RunFolder
+from benchfleet.schemas.doubts import STARTS
 from benchfleet.schemas.evidence import Cause, decode_causes
 from benchfleet.schemas.identity import mismatches
 from benchfleet.schemas.row import Row
@@ -18,9 +20,11 @@ _MOVED = ("regressed", "improved")
 
 
 def add_causes(outcome: GateResult) -> None:
-    failing = [case for case in outcome.cases if case.fails and case.actual and case.expected]
+    failing = [case for case in outcome.ranked() if case.fails and case.actual and case.expected]
+    failing = [case for case in failing if not case.finding.is_confirmed]
     for case, _, causes in _explained(outcome, [(c, c) for c in failing[:_MOST_IN_A_GATE]]):
         case.causes = causes
+    add_groups(outcome.cases)
 
 
 def between(outcome: GateResult) -> list[tuple[Row, list[Cause]]]:
@@ -51,9 +55,10 @@ def causes_in(run: RunFolder, row: Row) -> list[Cause]:
     return sorted(causes, key=lambda one: one.cause == "unknown")
 
 
-def _explained(
+def stored_cases(
     outcome: GateResult, pairs: Sequence[tuple[Judged, Judged]]
-) -> Iterator[tuple[Judged, Row, list[Cause]]]:
+) -> Iterator[tuple[Judged, StoredCase, StoredCase]]:
+    """Yields the first case of each pair, with the second's baseline and its own row."""
     new = _stored((outcome.actual, case.actual) for case, _ in pairs)
     old = _stored((case.expected_run, case.expected) for _, case in pairs)
     for case, other in pairs:
@@ -61,15 +66,17 @@ def _explained(
         candidate = new.get((outcome.actual, case.actual.case_id))
         baseline = old.get((other.expected_run, other.expected.case_id))
         if candidate and baseline and candidate.row.status != "not_run":
-            moved = case.finding.verdict in _MOVED
-            causes = causes_between(baseline, candidate, moved=moved)
-            if "cold_start" in (case.finding.metric or "") or "compile" in (
-                case.finding.metric or ""
-            ):
-                causes += slower_compile(
-                    *(one.row.compile_phases_s for one in (baseline, candidate))
-                )
-            yield case, candidate.row, causes
+            yield case, baseline, candidate
+
+
+def _explained(
+    outcome: GateResult, pairs: Sequence[tuple[Judged, Judged]]
+) -> Iterator[tuple[Judged, Row, list[Cause]]]:
+    for case, old, new in stored_cases(outcome, pairs):
+        causes = causes_between(old, new, moved=case.finding.verdict in _MOVED)
+        if case.finding.metric in STARTS:
+            causes += slower_compile(old.row.compile_phases_s, new.row.compile_phases_s)
+        yield case, new.row, causes
 
 
 def _stored(

@@ -64,7 +64,12 @@ def _in_step_with(ratio: float, old: Row, new: Row) -> Iterator[Cause]:
         more = new.contention - old.contention
         if abs(more) >= _SMALLEST_CONTENTION and more / (ratio - 1) > 0:
             yield Cause("machine", "contention", old.contention, new.contention)
-    for column, power in _GAUGES.items():
+    gauges = dict(_GAUGES)
+    if old.probe_ms and new.probe_ms:
+        # It was timed in the case's own seconds, but under its torch and its variables.
+        del gauges["machine_probe_ms"]
+        gauges |= {"probe_ms": 1} if old.environment_id == new.environment_id else {}
+    for column, power in gauges.items():
         before, after = getattr(old, column), getattr(new, column)
         if before and after and follows((after / before) ** power):
             yield Cause("machine", column, before, after)

@@ -39,7 +39,20 @@ class BaselineRows:
         """If the fleet is mixed, an older row on the same device beats a newer one on another."""
         own = identity_of(actual)
         fits = [identity_of(one) == own or not mismatches(one, actual) for one in self.entries]
+        if any(fits) and not all(fits):
+            # An edit must not make a slowdown the baseline, so rows from before it still count.
+            fits = [
+                {m.column for m in mismatches(one, actual)} <= {"model_source"}
+                for one in self.entries
+            ]
         return self.only(fits) if any(fits) else self
+
+    def before_the_latest(self) -> "BaselineRows":
+        """Returns the baseline that its own latest row had. An accepted row had none to fail."""
+        if self.since_accepted == 1:
+            return BaselineRows()
+        since = self.since_accepted and self.since_accepted - 1
+        return BaselineRows(self.entries[1:], self.runs[1:], since)
 
     def only(self, fits: list[bool]) -> "BaselineRows":
         if all(fits):
@@ -57,10 +70,12 @@ class Baseline:
     runs: list[AnyRun]
 
 
-def look_up(actual: Sequence[Entry], runs: Sequence[AnyRun]) -> Baseline:
+def look_up(actual: Sequence[Entry], runs: Sequence[AnyRun], to_the_start: bool) -> Baseline:
+    """With `to_the_start`, it reads back to the last run that was accepted, however old."""
     by_case = [BaselineRows() for _ in actual]
     unmatched: list[tuple[AnyRun, Entry]] = []
     used: list[AnyRun] = []
+    seen: set[int] = set()
     for run in reversed(runs):
         paired = _pair(actual, run.entries)
         found = [(rows, entry) for rows, entry in zip(by_case, paired, strict=True) if entry]
@@ -68,15 +83,18 @@ def look_up(actual: Sequence[Entry], runs: Sequence[AnyRun]) -> Baseline:
             continue
         used.append(run)
         # A model that an older run had, and a newer one dropped, is not missing now.
-        if not any(rows.entries for rows, _ in found):
-            taken = {entry.case_id for _, entry in found}
-            unmatched += [(run, entry) for entry in run.entries if entry.case_id not in taken]
+        if not run.has_only_some:
+            if seen.isdisjoint(id(rows) for rows, _ in found):
+                taken = {entry.case_id for _, entry in found}
+                unmatched += [(run, entry) for entry in run.entries if entry.case_id not in taken]
+            seen.update(id(rows) for rows, _ in found)
+            to_the_start = to_the_start and not run.accepted
         for rows, entry in found:
             rows.entries.append(entry)
             rows.runs.append(run)
-            if run.accepted and rows.since_accepted is None:
+            if rows.since_accepted is None and run.accepts(entry):
                 rows.since_accepted = len(rows.entries)
-        if any(len(rows.entries) == RECENT_RUNS for rows, _ in found):
+        if not to_the_start and any(len(rows.entries) >= RECENT_RUNS for rows, _ in found):
             break
     if not used:
         used = [run for run in runs if not run.is_comparison][-1:]

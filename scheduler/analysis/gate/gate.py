@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from benchfleet.scheduler.analysis.gate.baseline import Baseline, Settings, look_up
-from benchfleet.scheduler.analysis.gate.judge import Judge
+from benchfleet.scheduler.analysis.gate.baseline import Baseline, BaselineRows, Settings, look_up
+from benchfleet.scheduler.analysis.gate.judge import Judge, ended_alike
 from benchfleet.scheduler.analysis.gate.outcome import Finding, GateResult, Judged
 from benchfleet.scheduler.analysis.gate.sides import AnyRun, Entry, GateSide, is_same_run, scope_of
 from benchfleet.scheduler.analysis.gate.warnings import case_warnings, side_warnings
@@ -42,32 +42,40 @@ def gate(actual: GateSide, expected: GateSide, rules: GateRules) -> GateResult:
         entries = _in_setting_of(expected.runs[-1].entries, entries)
     earlier = _before(run, expected.runs)
     alike = earlier if expected.file else _in_series_of(run, earlier, earlier is expected.runs)
-    baseline = look_up(entries, alike)
-    judge, skips = Judge(rules.threshold, rules.metrics), rules.waivers.skip
-    cases, skipped, kept = [], [], []
+    each_alone = rules.threshold is not None or expected.file is not None
+    baseline = look_up(entries, alike, to_the_start=not each_alone)
+    pairs = [
+        (one, rows.comparable_to(one)) for one, rows in zip(entries, baseline.rows, strict=True)
+    ]
+    is_its_own_folder = earlier is not expected.runs and not each_alone
+    # No one keeps such a baseline by hand, so there is nothing that could go stale.
+    allowed = rules.allowed | ({"improved", "new"} if is_its_own_folder else set())
+    pairs = [
+        _as_accepted(*pair, run) if is_its_own_folder and _is_marked(run, pair[0]) else pair
+        for pair in pairs
+    ]
+    judge = Judge(pairs, rules.threshold, rules.metrics, each_alone)
+    cases, skipped, kept = list[Judged](), [], []
 
-    def add(
-        new: Entry | None, old: Entry | None, source: AnyRun | None, entry: Entry, finding: Finding
-    ) -> bool:
-        if reason := _reason(skips, entry):
+    def add(new: Entry | None, entry: Entry, finding: Finding) -> bool:
+        if reason := _reason(rules.waivers.skip, entry):
             skipped.append({"name": entry.model, "setting": setting_label(entry), "reason": reason})
             return False
-        flaky = _reason(rules.waivers.flaky, entry) or entry.flaky
-        forgiven = bool(flaky) and _is_flakiness(new, old, finding)
-        fails = not (finding.verdict == "pass" or finding.verdict in rules.allowed or forgiven)
-        cases.append(Judged(entry, new, old, finding, fails, flaky, forgiven, source))
+        flaky, (source, old) = _reason(rules.waivers.flaky, entry), finding.against or (None, None)
+        cases.append(Judged(entry, new, old, finding, allowed, flaky or entry.flaky, run, source))
         return True
 
-    for entry, every_row in zip(entries, baseline.rows, strict=True):
-        rows = every_row.comparable_to(entry)
-        old = rows.entries[0] if rows.entries else None
-        judged = add(entry, old, rows.runs[0] if old else None, entry, judge(entry, rows))
-        if old and not (judged and entry.status != "not_run"):
-            kept.append((rows.runs[0], old))
-    settings, missing = Settings(entries), Finding("missing", "only the baseline has it")
+    for entry, rows in pairs:
+        judged = add(entry, entry, finding := judge(entry, rows))
+        if finding.against and not (judged and entry.status != "not_run"):
+            kept.append(finding.against)
+    if not each_alone:
+        _note_what_is_ongoing(cases, pairs, rules)
+    settings = Settings(entries)
     for source, old in baseline.unmatched:
         due = scope.owns(old) and _should_have_run(old, source, settings)
-        judged = due and add(None, old, source, old, missing)
+        missing = Finding("missing", "only the baseline has it", against=(source, old))
+        judged = due and add(None, old, missing)
         if not judged or "missing" in rules.allowed:
             kept.append((source, old))
 
@@ -84,12 +92,33 @@ def gate(actual: GateSide, expected: GateSide, rules: GateRules) -> GateResult:
     return GateResult(run, _describe(baseline, expected), cases, skipped, kept, warnings)
 
 
-def _is_flakiness(new: Entry | None, old: Entry | None, finding: Finding) -> bool:
-    """Flakiness explains a figure that moved, or accuracy that came or went, but never a crash."""
-    if new is None or finding.verdict in ("pass", "incomparable"):
-        return False
-    both_finished = new.status == "ok" and (not old or old.status in ("ok", "accuracy_failed"))
-    return both_finished or new.status == "accuracy_failed"
+def _is_marked(run: AnyRun, entry: Entry) -> bool:
+    return not run.accepted and run.accepts(entry)
+
+
+def _as_accepted(entry: Entry, rows: BaselineRows, run: AnyRun) -> tuple[Entry, BaselineRows]:
+    return entry, BaselineRows([entry, *rows.entries], [run, *rows.runs], since_accepted=1)
+
+
+def _note_what_is_ongoing(
+    cases: list[Judged], pairs: list[tuple[Entry, BaselineRows]], rules: GateRules
+) -> None:
+    """The run before is judged again as it stood, so what was never reported is never old news."""
+    if not (unsound := [case for case in cases if case.finding.verdict != "pass"]):
+        return
+    before = {
+        entry.case_id: (latest := rows.entries[0], rows.before_the_latest().comparable_to(latest))
+        for entry, rows in pairs
+        if len(rows.entries) > 1
+    }
+    judge = Judge([*before.values()], None, rules.metrics, each_alone=False)
+    last_runs = {entry.case_id: rows.runs[0] for entry, rows in pairs if rows.runs}
+    for case in unsound:
+        if (pair := before.get(case.entry.case_id)) and pair[1].entries:
+            then = judge(*pair)
+            is_same_error = then.verdict != "broken" or ended_alike(case.entry, pair[0])
+            case.ongoing = then.verdict == case.finding.verdict and is_same_error
+            case.first_run = case.finding.since or last_runs[case.entry.case_id]
 
 
 def _before(actual: AnyRun, runs: list[AnyRun]) -> list[AnyRun]:

@@ -1,144 +1,88 @@
 """The verdict on one case."""
 
-import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
-from statistics import median
 
-from benchfleet.scheduler.analysis.gate import bands
-from benchfleet.scheduler.analysis.gate.bands import Band
 from benchfleet.scheduler.analysis.gate.baseline import BaselineRows, mismatches
 from benchfleet.scheduler.analysis.gate.counts import judge_counts
+from benchfleet.scheduler.analysis.gate.figures import FigureJudge, doubt_of
 from benchfleet.scheduler.analysis.gate.outcome import Finding
 from benchfleet.scheduler.analysis.gate.sides import Entry
-from benchfleet.scheduler.analysis.metrics import ALWAYS_JUDGED, METRICS, Metric
-from benchfleet.scheduler.formats.foreign import TARGET
+from benchfleet.scheduler.analysis.metrics import ALWAYS_JUDGED, METRICS
 from benchfleet.scheduler.formats.upstream.records import word_for
-from benchfleet.schemas.doubts import ACCURACY, STARTS, doubts_on, sentences
+from benchfleet.schemas.doubts import ACCURACY, doubts_on, sentences
 from benchfleet.schemas.status import FAILURES, VERDICTS
 from benchfleet.schemas.text import headline_of
 
-_measurement = attrgetter("finished_at", "suspect", "latency_ms", "speedup")
-_MODEL_BAND = bands.fixed(bands.MODEL_THRESHOLD, bands.DEFAULT_BASIS)
-_OPERATOR_BAND = bands.fixed(bands.OPERATOR_THRESHOLD, bands.DEFAULT_BASIS)
-_CALLS_BAND = bands.fixed(bands.CALLS_THRESHOLD, bands.DEFAULT_BASIS)
+_exact = attrgetter(
+    *("status", "reason", "graph_breaks", "calls_captured", "unique_graphs", "fallbacks"),
+    "cudagraph_skips",
+)
+# Paths, addresses and sizes differ between two raises of one error.
+_INCIDENTAL = re.compile(r"\S*[\d/]\S*")
 
 
 class Judge:
-    def __init__(self, threshold: float | None, metrics: tuple[str, ...]) -> None:
-        self._threshold = threshold
-        self._given = None if threshold is None else bands.fixed(threshold, "--threshold")
-        self._metrics = [METRICS[name] for name in dict.fromkeys((*ALWAYS_JUDGED, *metrics))]
+    """With `each_alone`, as against a file or under a threshold, only the latest row stands."""
+
+    def __init__(
+        self,
+        cases: Sequence[tuple[Entry, BaselineRows]],
+        threshold: float | None,
+        metrics: tuple[str, ...],
+        each_alone: bool,
+    ) -> None:
+        judged = [METRICS[name] for name in dict.fromkeys((*ALWAYS_JUDGED, *metrics))]
+        self._figures, self._each_alone = (
+            FigureJudge(cases, judged, threshold, each_alone),
+            each_alone,
+        )
 
     def __call__(self, actual: Entry, baseline: BaselineRows) -> Finding:
-        expected = baseline.entries[0] if baseline.entries else None
-        if finding := _by_status(actual, expected):
-            return finding
-        assert expected is not None
-        if differences := mismatches(expected, actual):
-            return _incomparable(actual, expected, "; ".join(map(str, differences)))
-        counts = list(judge_counts(actual, expected))
-        if actual.kind == "accuracy":
-            doubt = _doubt(ACCURACY, actual, expected)
-            outcome = Finding("inconclusive" if doubt else "pass", doubt, compared=True)
-            return _gravest([*counts, outcome])
-        findings = [f for m in self._metrics if (f := self._by_metric(m, actual, baseline))]
-        # A target file, or an old CSV, has speedups and nothing else.
-        if not findings and (speedup := self._by_metric(METRICS["speedup"], actual, baseline)):
-            findings = [speedup]
-        unjudged = Finding("incomparable", "no figure was measured on both sides")
-        return _gravest((findings or [unjudged]) + counts)
-
-    def _by_metric(self, metric: Metric, actual: Entry, baseline: BaselineRows) -> Finding | None:
-        latest = baseline.entries[0]
-        for column in metric.columns:
-            if getattr(actual, column) and getattr(latest, column):
-                break
-        else:
-            return None
-        value = getattr(actual, column)
-        if column in STARTS:
-            # A lane compiles on its share of the cores.
-            alike = [(one.lanes or 1) == (actual.lanes or 1) for one in baseline.entries]
-            if not any(alike):
-                lanes = f"lanes was {latest.lanes or 1}, is {actual.lanes or 1}"
-                reason = f"the cold starts had unlike numbers of cores: {lanes}"
-                return Finding("incomparable", reason, column, getattr(latest, column), value)
-            baseline = baseline.only(alike)
-            if not getattr(latest := baseline.entries[0], column):
-                return None
-        usable = [
-            (index < (baseline.since_accepted or math.inf), entry)
-            for index, entry in enumerate(baseline.entries)
-            if entry.status == "ok" and getattr(entry, column)
-            if not (entry.suspect and _doubts(column, entry, actual))
-        ]
-        if not (usable and usable[0][0]):
-            usable = [(True, latest)]
-        latest = usable[0][1]
-        expected, band = self._expectation(column, actual, usable)
-        finding = Finding("pass", None, column, expected, value, band, compared=True)
-        if (actual.suspect or latest.suspect) and (doubt := _doubt(column, actual, latest)):
-            return replace(finding, verdict="inconclusive", reason=doubt)
-        ratio = finding.ratios[column] = value / expected
-        finding.verdict = band.verdict(ratio if metric.higher_is_better else expected / value)
-        if finding.verdict == "pass":
-            return finding
-        finding.reason = f"{column} moved {ratio - 1:+.1%}, beyond {band.basis}"
-        noise = max(actual.machine_noise or 0, latest.machine_noise or 0)
-        if self._given is None and metric.is_timed and abs(ratio - 1) <= noise:
-            finding.verdict = "inconclusive"
-            finding.reason = (
-                f"{column} moved {ratio - 1:+.1%}, within the machine's noise of {noise:.1%}; "
-                "`benchfleet compare` can settle it"
-            )
+        if not baseline.entries:
+            return _by_status(actual, None) or Finding("new")
+        best = 0 if self._each_alone else _last_as_good(baseline)
+        finding = self._against(actual, baseline.entries[best], baseline)
+        if finding.against is None:
+            finding.against = baseline.runs[best], baseline.entries[best]
+            finding.since = baseline.runs[best - 1] if best else None
         return finding
 
-    def _expectation(
-        self, column: str, actual: Entry, usable: list[tuple[bool, Entry]]
-    ) -> tuple[float, Band]:
-        """`usable` is newest first, and says of each entry whether it counts towards the level."""
-        latest = usable[0][1]
-        figure: float = getattr(latest, column)
-        if latest.harness == TARGET:
-            shortfall = bands.TARGET_THRESHOLD if self._threshold is None else self._threshold
-            return figure, bands.fixed(shortfall, "its target")._replace(high=math.inf)
-        if self._given:
-            return figure, self._given
-        if column == "compile_calls":
-            return figure, _CALLS_BAND
-        default = _OPERATOR_BAND if actual.operator or latest.operator else _MODEL_BAND
-        # A row that `--update` carried over is a copy, not another run. Another harness's
-        # figures differ by more than noise.
-        figures = {
-            (entry.finished_at or index, getattr(entry, column)): counts
-            for index, (counts, entry) in enumerate(reversed(usable))
-            if entry.harness == latest.harness
-        }
-        if len(figures) < bands.FEWEST_RUNS:
-            return figure, default
-        level = [value for (_, value), counts in figures.items() if counts]
-        return median(level), bands.from_noise([value for _, value in figures], len(level))
+    def _against(self, actual: Entry, expected: Entry, baseline: BaselineRows) -> Finding:
+        if finding := _by_status(actual, expected):
+            return finding
+        if all(mismatches(one, actual) for one in baseline.entries):
+            differences = mismatches(expected, actual)
+            finding = _incomparable(actual, expected, "; ".join(map(str, differences)))
+            only_edited = [one.column for one in differences] == ["model_source"]
+            finding.is_doubtful = only_edited and actual.kind != "accuracy"
+            return finding
+        counts = list(judge_counts(actual, expected))
+        if actual.kind == "accuracy":
+            doubt = doubt_of(ACCURACY, actual, expected)
+            outcome = Finding("inconclusive" if doubt else "pass", doubt, compared=True)
+            return _gravest([*counts, outcome])
+        unjudged = Finding("incomparable", "no figure was measured on both sides")
+        finding = _gravest((self._figures.findings(actual) or [unjudged]) + counts)
+        # A count is exact, so no comparison can take it back.
+        finding.is_doubtful &= all(one.verdict == "pass" for one in counts)
+        return finding
 
 
-def _doubts(figure: str, entry: Entry, other: Entry) -> str:
-    """Leaves out lasting doubts that the other side has too, since the two are then still alike."""
-    theirs = other.doubts or ()
-    found = doubts_on(figure, entry)
-    return sentences([one for one in found if not (one.reach.lasting and one.code in theirs)])
-
-
-def _doubt(figure: str, actual: Entry, expected: Entry) -> str | None:
-    """Says why the figure cannot be judged, if it cannot."""
-    # A row cannot differ from its own accepted copy.
-    if actual.finished_at and _measurement(actual) == _measurement(expected):
-        return None
-    if ours := _doubts(figure, actual, expected):
-        return f"{figure} is suspect: {ours}"
-    # The baseline's doubts take nothing from a pass of accuracy that has none.
-    if figure != ACCURACY and (theirs := _doubts(figure, expected, actual)):
-        return f"the baseline's {figure} is suspect: {theirs}"
-    return None
+def _last_as_good(baseline: BaselineRows) -> int:
+    """Returns the latest row that did not itself break, or capture less, without being accepted."""
+    entries = baseline.entries[: baseline.since_accepted]
+    best = len(entries) - 1
+    for index in reversed(range(best)):
+        new, old = entries[index], entries[best]
+        if _exact(new) != _exact(old):
+            findings = [one] if (one := _by_status(new, old)) else judge_counts(new, old)
+            if any(one.verdict in ("broken", "regressed") for one in findings):
+                continue
+        best = index
+    return best
 
 
 def _incomparable(actual: Entry, expected: Entry, reason: str) -> Finding:
@@ -165,16 +109,17 @@ def _by_status(actual: Entry, expected: Entry | None) -> Finding | None:
         if actual.kind == "accuracy" and (doubts := doubts_on(ACCURACY, actual)):
             return Finding("inconclusive", f"{change}; {sentences(doubts)}", compared=True)
         return Finding("improved", change, compared=True)
-    if _ended_alike(actual, expected):
+    if ended_alike(actual, expected):
         checked = actual.kind == "accuracy" and actual.status != "skipped"
         findings = [Finding("pass", f"as expected, {_outcome(actual)}", compared=checked)]
         if actual.status == "accuracy_failed" and not mismatches(expected, actual):
             findings += judge_counts(actual, expected)
         return _gravest(findings)
-    return Finding("broken", f"was {_word(expected)}, is {_outcome(actual)}", compared=True)
+    before = _outcome(expected) if actual.status == expected.status else _word(expected)
+    return Finding("broken", f"was {before}, is {_outcome(actual)}", compared=True)
 
 
-def _ended_alike(actual: Entry, expected: Entry) -> bool:
+def ended_alike(actual: Entry, expected: Entry) -> bool:
     if not (actual.status in FAILURES and expected.status in FAILURES):
         return actual.status == expected.status
     if actual.kind != "accuracy" and (actual.harness or expected.harness):
@@ -182,8 +127,16 @@ def _ended_alike(actual: Entry, expected: Entry) -> bool:
         return True
     if actual.harness and expected.harness:
         return _word(actual).lower() == _word(expected).lower()
+    if actual.failure and expected.failure and not (actual.harness or expected.harness):
+        return _error_of(actual) == _error_of(expected)
     statuses = {actual.status, expected.status}
     return len(statuses) == 1 or statuses == {"failed", "crashed"}
+
+
+def _error_of(entry: Entry) -> tuple[str | None, ...]:
+    if entry.failure != "exception":
+        return (entry.failure,)
+    return entry.failure_subject, _INCIDENTAL.sub("", headline_of(entry.reason))
 
 
 def _word(entry: Entry) -> str:
@@ -203,5 +156,6 @@ def _gravest(findings: list[Finding]) -> Finding:
     return replace(
         findings[0],
         reason="; ".join(finding.reason for finding in findings if finding.reason) or None,
+        is_doubtful=any(finding.is_doubtful for finding in findings),
         ratios={column: r for finding in findings for column, r in finding.ratios.items()},
     )

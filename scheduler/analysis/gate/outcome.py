@@ -33,6 +33,13 @@ class Finding:
     band: Band | None = None
     ratios: dict[str, float] = field(default_factory=dict)
     compared: bool = False
+    # The baseline's row that it was set against, which need not be the latest.
+    against: tuple[AnyRun, Entry] | None = None
+    # The earlier run from which it has been so, if any.
+    since: AnyRun | None = None
+    # Whether a comparison could say more, and whether one has.
+    is_doubtful: bool = False
+    is_confirmed: bool = False
 
 
 @dataclass(slots=True)
@@ -43,12 +50,37 @@ class Judged:
     actual: Entry | None
     expected: Entry | None
     finding: Finding
-    fails: bool
+    # The verdicts that do not fail, and perhaps `ongoing`.
+    allowed: frozenset[str]
     flaky: str | None
-    forgiven: bool
+    actual_run: AnyRun
     expected_run: AnyRun | None = None
     # Ranked, once they have been looked for.
     causes: Sequence[Cause] = ()
+    # Whether it had this verdict in the run before too.
+    ongoing: bool = False
+    first_run: AnyRun | None = None
+    group: str | None = None
+
+    @property
+    def since(self) -> str | None:
+        if self.finding.verdict == "pass":
+            return None
+        return (self.first_run if self.ongoing and self.first_run else self.actual_run).name
+
+    @property
+    def forgiven(self) -> bool:
+        """Flakiness explains a figure that moved, or accuracy that came or went, but no crash."""
+        new, old = self.actual, self.expected
+        if not self.flaky or new is None or self.finding.verdict in ("pass", "incomparable"):
+            return False
+        both_finished = new.status == "ok" and (not old or old.status in ("ok", "accuracy_failed"))
+        return both_finished or new.status == "accuracy_failed"
+
+    @property
+    def fails(self) -> bool:
+        is_known = self.ongoing and "ongoing" in self.allowed
+        return not (self.finding.verdict in ("pass", *self.allowed) or is_known or self.forgiven)
 
     def record(self) -> Record:
         finding, band = self.finding, self.finding.band
@@ -69,6 +101,9 @@ class Judged:
             "reason": finding.reason,
             "suspect": self.actual and self.actual.suspect,
             "cause": str(self.causes[0]) if self.causes else None,
+            "ongoing": self.ongoing,
+            "since": self.since,
+            "group": self.group,
         }
 
     def full_reason(self) -> str:
@@ -90,12 +125,29 @@ class GateResult:
     kept: list[tuple[AnyRun, Entry]]
     warnings: list[str]
 
+    def ranked(self) -> list[Judged]:
+        """What is new comes first, and within that the gravest."""
+        return sorted(
+            self.cases,
+            key=lambda case: (
+                case.finding.verdict == "pass",
+                case.ongoing,
+                VERDICTS.index(case.finding.verdict),
+                case.entry.model,
+            ),
+        )
+
     def headline(self) -> str:
         return _HEADLINES[self.exit_code()]
 
     def tally(self) -> str:
         counts = Counter(case.finding.verdict for case in self.cases)
-        parts = [f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]]
+        ongoing = Counter(case.finding.verdict for case in self.cases if case.ongoing)
+        parts = [
+            f"{counts[verdict]} {verdict}" + f" ({ongoing[verdict]} ongoing)" * (verdict in ongoing)
+            for verdict in VERDICTS
+            if counts[verdict]
+        ]
         return (
             ", ".join(parts + [f"{len(self.skipped)} skipped"] * bool(self.skipped)) or "no cases"
         )

@@ -38,6 +38,8 @@ _COLUMNS = (
         "verdict",
         "finished_at",
     ),
+    *("failure", "failure_subject", "node", "worker", "torch_version", "probe_ms", "probe_noise"),
+    *("environment_id", "evidence_id", "code_hash"),
     *("machine_noise", "lanes", "operator", "harness", "total_partitions"),
     *("calls_captured", "unique_graphs", "graph_breaks", "recompiles"),
     *("fallbacks", "cudagraph_skips", "rough_graph_breaks"),
@@ -54,11 +56,15 @@ identity_of: Callable[[Any], tuple[Any, ...]] = itemgetter(slice(len(IDENTITY_CO
 
 class StoredRun:
     def __init__(self, run: RunFolder) -> None:
-        self.run, self.label = run, f"run {run.run_id}"
+        self.run, self.name, self.label = run, run.run_id, f"run {run.run_id}"
         self.accepted = isinstance(run, ImportedRun) and run.origin.accepted
+        self.has_only_some = isinstance(run, ImportedRun) and run.origin.has_only_some
         self.series = series_of(run)
         # How many rows of `compare` were left out, once the run has been read.
         self.left_out = 0
+
+    def accepts(self, entry: Entry) -> bool:
+        return self.accepted or entry.case_id in self.run.accepted_cases
 
     @property
     def place(self) -> object:
@@ -86,12 +92,15 @@ class StoredRun:
 
 
 class FileRun:
-    accepted, is_comparison, left_out = True, False, 0
+    accepted, has_only_some, is_comparison, left_out = True, False, False, 0
 
     def __init__(self, path: Path, number: int, cases: FileCases) -> None:
         self.label, self.place, self._cases = str(path), (path.resolve(), number), cases
-        self._name = path.name
+        self.name = path.name
         self.series: FileSeries | None = series_in(path.name)
+
+    def accepts(self, entry: Entry) -> bool:
+        return True
 
     @property
     def records(self) -> dict[str, CsvRecord]:
@@ -103,7 +112,7 @@ class FileRun:
 
     def rows(self, case_ids: Collection[str] | None = None, samples: bool = True) -> list[Row]:
         wanted = (one for one in self._cases.rows if case_ids is None or one["case_id"] in case_ids)
-        return [to_row(columns, imported_from=self._name) for columns in wanted]
+        return [to_row(columns, imported_from=self.name) for columns in wanted]
 
 
 AnyRun = StoredRun | FileRun

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from benchfleet.scheduler.analysis.gate.sides import (
     FileRun,
     GateSide,
     StoredRun,
+    is_same_run,
     open_side,
 )
+from benchfleet.scheduler.analysis.names import rows_named
 from benchfleet.scheduler.formats.export import export_text, format_of
 from benchfleet.scheduler.formats.foreign import Revision
 from benchfleet.scheduler.formats.text.text_file import is_stream, write_text
@@ -49,11 +52,11 @@ def _is_file(location: str) -> bool:
     return path.exists() or path.suffix.lower() in _FILE_SUFFIXES
 
 
-def update(outcome: GateResult, expected: GateSide) -> list[str]:
-    """Returns warnings."""
-    if not any(case.actual and case.actual.status == "ok" for case in outcome.cases):
-        raise IncompleteError(f"nothing was measured, so {expected.location} is left as it was")
-    if any(run.place == outcome.actual.place for run in expected.runs):
+def update(outcome: GateResult, expected: GateSide, names: Sequence[str] = ()) -> list[str]:
+    """Given `names`, it accepts those cases alone. Returns warnings."""
+    outcome = _to_accept(outcome, expected, names)
+    itself = next((run for run in expected.runs if is_same_run(run, outcome.actual)), None)
+    if itself and not isinstance(itself, StoredRun):
         raise UserError("--update needs a baseline apart from the results that it takes")
     rows = {row.case_id: row for row in outcome.actual.rows() if row.status != "not_run"}
     taken = [
@@ -85,9 +88,24 @@ def update(outcome: GateResult, expected: GateSide) -> list[str]:
     elif _is_file(expected.location):
         text = export_text([row for row, _ in taken], format_of(path))
         write_text(path, text)
+    elif isinstance(itself, StoredRun):
+        itself.run.accept(row.case_id for row, _ in taken)
     else:
-        _add_run(outcome, [row for row, _ in taken], Results(expected.location))
+        outcome = replace(outcome, kept=[]) if names else outcome
+        _add_run(outcome, [row for row, _ in taken], Results(expected.location), bool(names))
     return warnings
+
+
+def _to_accept(outcome: GateResult, expected: GateSide, names: Sequence[str]) -> GateResult:
+    if not names:
+        if not any(case.actual and case.actual.status == "ok" for case in outcome.cases):
+            raise IncompleteError(f"nothing was measured, so {expected.location} is left as it was")
+        return outcome
+    chosen = {one.case_id for one in rows_named([case.entry for case in outcome.cases], names)}
+    cases = [case for case in outcome.cases if case.entry.case_id in chosen]
+    if not (expected.file or all(case.actual for case in cases)):
+        raise UserError("a missing case is accepted only with all the others: give no --only")
+    return replace(outcome, cases=cases)
 
 
 def _is_doubted(row: Row) -> bool:
@@ -104,7 +122,7 @@ def _refuse_other_setting(outcome: GateResult, expected: GateSide) -> None:
         raise UserError(f"{expected.location} is for another setting, and is left as it was")
 
 
-def _add_run(outcome: GateResult, rows: list[Row], results: Results) -> None:
+def _add_run(outcome: GateResult, rows: list[Row], results: Results, only_some: bool) -> None:
     """Earlier runs stay, since they tell of each case's noise."""
     results.refuse_single_run()
     sources: dict[AnyRun, set[str]] = {}
@@ -124,7 +142,8 @@ def _add_run(outcome: GateResult, rows: list[Row], results: Results) -> None:
     times = [run.position()[0] + timedelta(microseconds=1) for run in results.runs()[-1:]]
     actual = outcome.actual
     source = actual.run.folder.location if isinstance(actual, StoredRun) else actual.label
-    origin = Origin(source=source, measured_at=max([datetime.now(UTC), *times]), accepted=True)
+    now = max([datetime.now(UTC), *times])
+    origin = Origin(source=source, measured_at=now, accepted=True, has_only_some=only_some)
     accepted.store(rows, origin)
 
 

@@ -8,7 +8,7 @@ function timeChart(node, causes) {
     type: "bar", orientation: "h", marker: { color: causes.map(color) },
     x: causes.map((one) => inPercent(one.share)), y: causes.map((_, row) => row),
     error_x: {
-      symmetric: false, color: "#1c2430", thickness: 1.2, width: 4,
+      symmetric: false, color: themed("--soft"), thickness: 1.2, width: 4,
       array: causes.map((one) => (one.share_high == null ? NaN : inPercent(one.share_high - one.share))),
       arrayminus: causes.map((one) => (one.share_low == null ? NaN : inPercent(one.share - one.share_low))),
     },

@@ -36,6 +36,7 @@ def words(name: str, setting: str | None, *more: str | None) -> list[str]:
 def outcome_words(row: Row) -> list[str]:
     """`failed` finds every kind of failure, as the headline counts them."""
     found = [row.status, row.status in FAILURES and "failed", row.suspect and "suspect"]
+    found += [row.headline if row.status != "ok" else None]
     return [word for word in found if isinstance(word, str)]
 
 

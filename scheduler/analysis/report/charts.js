@@ -1,11 +1,14 @@
 // Each chart draws itself, and returns its caption.
 
-const [BLUE, PALE, GREY, RED, GREEN] = ["#2f6fb3", "#8fb5dd", "#b9c2cd", "#c2410c", "#0f766e"];
+const [BLUE, PALE, GREY, RED, GREEN] = ["#3f7fc3", "#8fb5dd", "#a5afbb", "#d9531e", "#14958a"];
+const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 const PHASE_COLOURS = [BLUE, "#e0a030", GREEN, "#8a63b8", PALE, "#c76b8f", "#7a8b3a"];
 // More names than this cannot be read along an axis.
 const NAMED_ROWS = 20;
 const STRAGGLER_RATIO = 1.2;
 const PAPER_WIDTH = 680;
+// Below this width, names go above their rows and a legend below its chart.
+const NARROW = 520;
 
 const figure = (value) => (Math.abs(value) >= 1000 ? value.toFixed(0) : `${+value.toPrecision(3)}`);
 const percent = (value) => `${value > 0 ? "+" : ""}${(100 * value).toFixed(1)}%`;
@@ -24,21 +27,50 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 const drawings = new Map();
 const widths = new ResizeObserver((changes) => changes.forEach(({ target }) => fit(target)));
 addEventListener("beforeprint", () => drawings.forEach((_, node) => fit(node, PAPER_WIDTH)));
+matchMedia("(prefers-color-scheme: dark)").onchange = () => drawings.forEach((drawing, node) => {
+  drawing.width = 0;
+  fit(node);
+});
 addEventListener("afterprint", () => drawings.forEach((_, node) => fit(node)));
 
 function fit(node, width = node.clientWidth) {
   const drawing = drawings.get(node);
   if (!width || width === drawing.width) return;
   drawing.width = width;
-  Plotly.react(node, drawing.traces, { ...drawing.layout, width }, { displayModeBar: false });
+  const layout = fitted(drawing, width);
+  node.style.height = `${layout.height}px`;
+  Plotly.react(node, drawing.traces, layout, { displayModeBar: false });
+}
+
+function fitted({ traces, layout }, width) {
+  const grid = (axis) => ({ ...axis, gridcolor: themed("--grid") });
+  const own = { ...layout, width, xaxis: grid(layout.xaxis), yaxis: grid(layout.yaxis) };
+  own.font = { ...layout.font, color: themed("--ink") };
+  if (width >= NARROW) return own;
+  if (layout.showlegend) {
+    const room = 20 * traces.length;
+    own.legend = { ...layout.legend, orientation: "v", yref: "container", y: 0 };
+    own.height += room;
+  }
+  const names = layout.yaxis.ticktext;
+  if (!names) return own;
+  own.height += 22 * names.length;
+  own.bargap = 0.6;
+  own.yaxis = { ...own.yaxis, showticklabels: false, range: [names.length - 0.6, -0.8] };
+  own.annotations = names.map((text, row) => ({
+    text, xref: "paper", x: 0, xanchor: "left", y: row - 0.2, yanchor: "bottom", showarrow: false, borderpad: 0,
+  }));
+  return own;
 }
 
 function plot(node, traces, layout) {
-  const axis = (own) => ({ automargin: true, gridcolor: "#edf0f3", zeroline: false, exponentformat: "none", ...own });
+  const axis = (own) => ({ automargin: true, zeroline: false, exponentformat: "none", ...own });
   const whole = {
     height: 300,
     margin: { l: 10, r: 16, t: 10, b: 10 },
-    font: { family: "system-ui, sans-serif", size: 12, color: "#1c2430" },
+    font: { family: "system-ui, sans-serif", size: 12 },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
     hovermode: "closest",
     showlegend: false,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
@@ -114,7 +146,7 @@ function speedupChart(node, cases) {
     layout.xaxis.range = [low - margin, high + margin];
   }
   const parity = {
-    type: "line", line: { color: "#5c6878", width: 1, dash: "dot" },
+    type: "line", line: { color: GREY, width: 1, dash: "dot" },
     [`${along}0`]: 1, [`${along}1`]: 1, [`${across}ref`]: "paper", [`${across}0`]: 0, [`${across}1`]: 1,
   };
   plot(node, [trace], { ...layout, height: Math.max(layout.height ?? 0, 330), shapes: [parity] });
@@ -169,7 +201,9 @@ function workerChart(node, spans) {
   }
   const workers = [...ends.keys()].sort((a, b) => ends.get(b) - ends.get(a));
   const typical = ends.get(workers[Math.floor(workers.length / 2)]);
-  const stragglers = workers.filter((worker) => ends.get(worker) > STRAGGLER_RATIO * typical);
+  // A case on several devices waits for all of them, so the worker that leads it is not to blame.
+  const busy = (worker) => sum(spans.filter((span) => span.worker === worker && !span.is_wide).map((span) => span.seconds));
+  const stragglers = workers.filter((worker) => busy(worker) > STRAGGLER_RATIO * typical);
   const [unit, perUnit] = ends.get(workers[0]) > 600 ? ["minutes", 60] : ["seconds", 1];
   const failed = (span) => tone(span.status) === "bad";
   const late = (span) => stragglers.includes(span.worker);
@@ -200,27 +234,32 @@ function workerChart(node, spans) {
 function trendChart(node, trend, history) {
   const dates = trend.runs.map((run) => history.dates[run]);
   const dated = dates.every(Boolean) && new Set(dates).size === dates.length;
-  const x = dated ? dates : trend.runs.map((_, k) => k + 1);
+  const x = dated ? dates : trend.runs.map((run) => run + 1);
+  // The line breaks where a run lacks the case.
+  const follows = (k) => trend.runs[k] === trend.runs[k - 1] + 1;
+  const joined = (values) => values.flatMap((value, k) => (k && !follows(k) ? [null, value] : [value]));
   const line = {
-    x, y: trend.values, mode: "lines+markers", line: { color: BLUE, width: 1.2 },
-    marker: markers(trend.runs.map((_, k) => trend.doubts[k]), 4),
-    hovertext: trend.runs.map((run, k) => plain(history.runs[run]) + doubts({ suspect: trend.doubts[k] && [trend.doubts[k]] })),
+    x: joined(x), y: joined(trend.values), mode: "lines+markers", line: { color: BLUE, width: 1.2 },
+    marker: markers(joined(trend.runs.map((_, k) => trend.doubts[k])), 4),
+    hovertext: joined(trend.runs.map((run, k) => plain(history.runs[run]) + doubts({ suspect: trend.doubts[k] && [trend.doubts[k]] }))),
     hovertemplate: "%{hovertext}<br>%{y} ms<extra></extra>",
   };
   const color = (shift) => (shift.verdict === "improved" ? GREEN : RED);
   // At least a tenth of the level is shown, so that noise looks flat.
   const [low, high] = [Math.min(...trend.values), Math.max(...trend.values)];
   const margin = Math.max(0.08 * (high - low), (low / 10 - (high - low)) / 2);
+  // Labels of neighbouring shifts go on different lines.
+  const rows = Math.min(3, trend.shifts.length) || 1;
   plot(node, [line], {
-    xaxis: dated ? { type: "date" } : { title: { text: "runs, oldest first" }, tickformat: "d" },
+    xaxis: dated ? { type: "date" } : { title: { text: "runs, oldest first" }, tickformat: "d", range: [0.5, history.runs.length + 0.5] },
     yaxis: { title: { text: trend.title }, range: [low - margin, high + margin] },
-    margin: { l: 10, r: 24, t: 22, b: 10 },
+    margin: { l: 10, r: 24, t: 8 + 14 * rows, b: 10 },
     shapes: trend.shifts.map((shift) => ({
       type: "line", x0: x[shift.index], x1: x[shift.index], yref: "paper", y0: 0, y1: 1,
       line: { color: color(shift), width: 1.5, dash: "dash" },
     })),
-    annotations: trend.shifts.map((shift) => ({
-      x: x[shift.index], yref: "paper", y: 1, yanchor: "bottom", showarrow: false,
+    annotations: trend.shifts.map((shift, k) => ({
+      x: x[shift.index], yref: "paper", y: 1, yanchor: "bottom", yshift: 14 * (k % rows), showarrow: false,
       text: percent(shift.change), font: { color: color(shift) },
     })),
   });
@@ -242,7 +281,9 @@ function curveChart(node, curve) {
     });
     return [
       {
-        x: along(line), y: line.y, name: named(line.name ? "" : "measured"), mode: "lines+markers", line: { color, width: 1.5 },
+        x: along(line), y: line.y, name: named(line.name ? "" : "measured"), line: { color, width: 1.5 },
+        mode: scaling ? "lines+markers+text" : "lines+markers", textposition: "top center", cliponaxis: false,
+        text: line.x.map((_, point) => (line.efficiency?.[point] ? `${figure(100 * line.efficiency[point])}%` : "")),
         marker: markers(line.suspect, 6),
         hovertext: line.suspect.map((suspect, point) => named("") + efficiency(point) + doubts({ suspect })),
         hovertemplate: "%{x}: %{y:.4~g}<br>%{hovertext}<extra></extra>",
@@ -257,7 +298,8 @@ function curveChart(node, curve) {
     xaxis: { title: { text: plain(curve.axis) }, ...(numeric ? { type: wide ? "log" : "linear", tickvals: values } : { type: "category" }) },
     yaxis: { title: { text: curve.title }, rangemode: "tozero" },
     showlegend: traces.length > 1,
+    margin: { l: 10, r: 24, t: 24, b: 10 },
   });
   const suspect = curve.lines.some((line) => line.suspect.some(Boolean)) ? " Rings are suspect." : "";
-  return `${scaling ? "All ranks together; the ideal is in proportion to the smallest size" : counted(values.length, "value")}.${suspect}`;
+  return `${scaling ? "All ranks together; the ideal is in proportion to the smallest size, and labels give the efficiency" : counted(values.length, "value")}.${suspect}`;
 }

@@ -1,8 +1,10 @@
 """All that the page shows, as JSON-like data."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from benchfleet.scheduler.analysis import Record, tables
+from benchfleet.scheduler.analysis.best_setting import Ranking, rankings
 from benchfleet.scheduler.analysis.explain import causes_in
 from benchfleet.scheduler.analysis.gate.outcome import GateResult, Judged
 from benchfleet.scheduler.analysis.report.causes import opened, repro_command
@@ -86,7 +88,11 @@ def content(
     absent = [absent_row(case) for case in planned if case.case_id not in found]
     alike = side_by_side(releases(run, rows, list(earlier)), variants(run, rows))
     return page | {
-        "cards": _cards(summary, changes),
+        "cards": _cards(summary, changes, ranked := rankings(rows)),
+        "ranking": table(
+            (tables.Column("model", "model"), *tables.RANKING),
+            [line | {"words": found[line["case_id"]]} for one in ranked for line in one.lines],
+        ),
         "settings": table(tables.SETTINGS, summary.settings),
         "alike": {
             title: table(columns, [_with_sides(line, found) for line in lines])
@@ -102,13 +108,16 @@ def _card(figure: str, label: str, tone: str = "") -> Record:
     return {"figure": figure, "label": label, "tone": tone}
 
 
-def _cards(summary: Summary, changes: GateResult | None) -> list[Record]:
+def _cards(summary: Summary, changes: GateResult | None, ranked: list[Ranking]) -> list[Record]:
     cards = [_card(count, label) for count, label in summary.counts()]
+    if best := _best_setting(ranked):
+        cards.append(best)
     if changes:
         tone = "good" if changes.exit_code() == ExitCode.OK else "bad"
-        cards.append(_card(changes.headline(), changes.tally(), tone))
-    # Settings are never averaged together: the first few get a card, and all a line in their table.
+        cards.insert(0, _card(changes.headline(), changes.tally(), tone))
+    # Settings are never averaged together: the best few get a card, and all a line in their table.
     timed = [setting for setting in summary.settings if setting["geomean_speedup"]]
+    timed.sort(key=lambda setting: -setting["geomean_speedup"])
     for setting in timed[:_SETTINGS_WITH_A_CARD]:
         own = [m for m in summary.models if m["setting"] == setting["setting"]]
         passed = [model for model in own if model["status"] == "ok"]
@@ -120,6 +129,14 @@ def _cards(summary: Summary, changes: GateResult | None) -> list[Record]:
             label = f"median cold start{_of_them_suspect(passed, 'cold_start_s')}"
             cards.append(_card(f"{as_text(seconds)} s", label))
     return cards
+
+
+def _best_setting(ranked: list[Ranking]) -> Record | None:
+    """A speedup is over a setting's own eager, so the largest need not be the fastest setting's."""
+    firsts = Counter(one.lines[0]["variant"] for one in ranked)
+    for name, count in firsts.most_common(1):
+        return _card(name, f"is the fastest setting for {count} of {counted(len(ranked), 'model')}")
+    return None
 
 
 def _of_them_suspect(models: list[Record], figure: str) -> str:
@@ -156,10 +173,11 @@ def _changes(outcome: GateResult, found: _Words, commands: dict[str, str]) -> Re
         for mean in outcome.aggregates()
     ]
     passed = [case for case in outcome.cases if case.finding.verdict == "pass"]
-    changed = [case for case in outcome.cases if case.finding.verdict != "pass"]
+    changed = [case for case in outcome.ranked() if case.finding.verdict != "pass"]
     return {
         "notes": [
             f"{outcome.headline()} against {outcome.against}: {outcome.tally()}",
+            *dict.fromkeys(f"Together: {case.group}" for case in changed if case.group),
             *means,
             *(f"Warning: {warning}" for warning in outcome.warnings),
         ],
@@ -176,7 +194,7 @@ def _change(case: Judged, found: _Words, commands: dict[str, str]) -> Record:
     return record | {
         "verdict": tables.marked(record["verdict"], record),
         "reason": case.full_reason() or None,
-        "words": joined([own, found.get(case_id, [])]),
+        "words": joined([own, found.get(case_id, []), ["ongoing"] * case.ongoing]),
         "opens": opened(case.causes, commands.get(case_id), slower),
     }
 
@@ -193,6 +211,7 @@ def _timeline(run: RunFolder) -> list[Record]:
     origin = min(start for _, start, _ in spans)
     return [
         {"worker": row.worker, "model": row.model, "status": row.status}
+        | {"is_wide": (row.world_size or 1) > 1}
         | {"start_s": (start - origin).total_seconds()}
         # The two times may come from two machines' clocks.
         | {"seconds": row.wall_s or max((end - start).total_seconds(), 0)}

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from benchfleet.scheduler.analysis import Record
-from benchfleet.scheduler.analysis.report.cells import joined
 from benchfleet.schemas.identity import setting_label
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.setting import param_switch
@@ -85,10 +84,10 @@ def _curve(
                 "eager": [row.eager_latency_ms for row in rows if figure == "latency_ms"],
                 "efficiency": [getattr(row, "scaling_efficiency", None) for row in rows],
                 "suspect": [row.suspect for row in rows],
+                "points": [{"words": words[row.case_id]} for row in rows],
             }
         )
-    every = (words[row.case_id] for points in lines.values() for row in points.values())
-    return _about(model, axis, figure) | {"lines": drawn, "words": joined(every)}
+    return _about(model, axis, figure) | {"lines": drawn}
 
 
 def _search(row: Row, words: Mapping[str, list[str]]) -> Record:
@@ -98,9 +97,10 @@ def _search(row: Row, words: Mapping[str, list[str]]) -> Record:
         "x": [one["batch_size"] for one in trials],
         "y": [one["throughput_per_s"] for one in trials],
         "suspect": [one["suspect"] for one in trials],
+        "points": [{"words": words[row.case_id]}] * len(trials),
     }
     about = _about(f"{row.model} {row.mode}", "batch_size", "throughput_per_s")
-    return about | {"lines": [line], "words": words[row.case_id]}
+    return about | {"lines": [line]}
 
 
 def _about(name: str, axis: str, figure: str) -> Record:

@@ -8,7 +8,13 @@ const state = { filter: "", trend: null, ...history.state };
 function remember(change) {
   history.replaceState(Object.assign(state, change), "");
 }
-addEventListener("hashchange", () => remember({}));
+addEventListener("popstate", ({ state: kept }) => {
+  // Following a link makes an entry with nothing kept, and the page then stays as it is.
+  if (!kept) return remember({});
+  Object.keys(state).forEach((key) => delete state[key]);
+  filterBox.value = Object.assign(state, kept).filter;
+  applyFilter();
+});
 
 // Every term must hold. One in quotes is a whole word or name, and a minus turns it round.
 function parseFilter(typed) {
@@ -30,6 +36,7 @@ function applyFilter() {
 function startFilter() {
   let typing;
   filterBox.value = state.filter;
+  remember({});
   filterBox.oninput = () => {
     clearTimeout(typing);
     typing = setTimeout(() => {

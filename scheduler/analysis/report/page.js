@@ -68,7 +68,7 @@ function addPassed() {
   onFilter.push((matches) => (part("passed", "summary").textContent = `${show(matches)} pass`));
 }
 
-const { trends = [], shifts, warnings } = data.history ?? {};
+const { trends = [], levels, shifts, warnings } = data.history ?? {};
 
 function showTrend(trend) {
   const select = part("trends", "select");
@@ -98,32 +98,45 @@ function addTrends() {
   return true;
 }
 
+// A line has a list for each thing that is known of its points.
+function filtered(curve, matches) {
+  const lines = curve.lines.map((line) => {
+    const own = (value) => (Array.isArray(value) ? value.filter((_, k) => matches(line.points[k])) : value);
+    return Object.fromEntries(Object.entries(line).map(([key, value]) => [key, own(value)]));
+  });
+  return { ...curve, lines: lines.filter((line) => line.x.length) };
+}
+
 function addCurves(id, belongs) {
   const curves = (data.curves ?? []).filter(belongs);
   const [select, chart] = [part(id, "select"), part(id, ".chart")];
+  let keeps;
   const show = (curve) => {
     select.hidden = chart.hidden = !curve;
     if (curve) select.value = curves.indexOf(curve);
-    caption(id, curve ? curveChart(chart, curve) : NO_MATCH);
+    caption(id, curve ? curveChart(chart, filtered(curve, keeps)) : NO_MATCH);
   };
   select.onchange = () => {
     remember({ [id]: curves[select.value].label });
     show(curves[select.value]);
   };
   onFilter.push((matches) => {
-    const listed = curves.filter(matches);
+    keeps = matches;
+    const listed = curves.filter((curve) => filtered(curve, matches).lines.length);
     select.replaceChildren(...listed.map((curve) => element("option", { value: curves.indexOf(curve) }, curve.label)));
     show(listed.find((curve) => curve.label === state[id]) ?? listed[0]);
   });
   return curves.length > 0;
 }
 
+const openTrend = (line) => () => {
+  chooseTrend(trends[line.trend - 1]);
+  document.getElementById("trends").scrollIntoView();
+};
+
 function addShifts() {
   const describe = (count) => [`${counted(count, "lasting shift")}. Choose one to see its trend.`];
-  return addTable("shifts", shifts, describe, (line) => () => {
-    chooseTrend(trends[line.trend - 1]);
-    document.getElementById("trends").scrollIntoView();
-  });
+  return addTable("shifts", shifts, describe, openTrend);
 }
 
 function addWorkers() {
@@ -164,7 +177,9 @@ const filled = {
   trends: addTrends(),
   curves: addCurves("curves", (curve) => curve.axis !== "world_size"),
   scaling: addCurves("scaling", (curve) => curve.axis === "world_size"),
+  levels: addTable("levels", levels, () => ["Each level is the median of up to three runs. Choose a line to see its trend."], openTrend),
   shifts: addShifts(),
+  ranking: addTable("ranking", data.ranking, () => ["Each model's settings, with the fastest first."]),
   variants: addTable("variants", data.alike?.["Backends and variants"], () => ["In brackets is each figure over the first in its line."]),
   releases: addTable("releases", data.alike?.["Side by side"], () => ["The ratio is the last figure over the first."]),
   "cold-start": addChart("cold-start", coldStartChart, (item) => item.cold_start_s),
@@ -181,4 +196,7 @@ for (const [id, hasContent] of Object.entries(filled)) {
   const link = element("a", { href: `#${id}` }, part(id, "h2").textContent);
   if (hasContent) document.getElementById("links").append(link);
 }
+// The bar wraps on a narrow screen, and whatever is scrolled to must clear it.
+const bar = document.querySelector("nav");
+new ResizeObserver(() => (document.documentElement.style.scrollPaddingTop = `${bar.offsetHeight + 8}px`)).observe(bar);
 startFilter();

@@ -35,6 +35,9 @@ function sortableTable(container, { titles, lines, outcomes }, activate = () => 
     if (titles[k] === "setting") return "";
     return lines.some((line) => LONG_WORD.test(line.cells[k])) ? "whole long-word" : "whole";
   });
+  // It stays in sight while the rest of a wide table scrolls.
+  const named = titles.findIndex((title) => ["name", "model"].includes(title));
+  if (named >= 0) kinds[named] += " name";
   const body = element("tbody");
   const rows = new Map();
   let shown = [];

@@ -5,11 +5,17 @@ from collections.abc import Sequence
 from itertools import islice
 
 from benchfleet.scheduler.analysis import Record
-from benchfleet.scheduler.analysis.history import History, Trend, describe_no_shift
+from benchfleet.scheduler.analysis.history import (
+    MONTH_DAYS,
+    History,
+    Trend,
+    describe_no_shift,
+    standing_first,
+)
 from benchfleet.scheduler.analysis.metrics import ALWAYS_JUDGED
 from benchfleet.scheduler.analysis.report.cells import counted, joined, outcome_words, table, words
 from benchfleet.scheduler.analysis.series import Series
-from benchfleet.scheduler.analysis.tables import SHIFTS
+from benchfleet.scheduler.analysis.tables import LEVELS, SHIFTS
 from benchfleet.scheduler.store.run import RunFolder, readable
 from benchfleet.schemas.identity import CONDITIONS, mismatches
 from benchfleet.schemas.row import Row
@@ -31,11 +37,19 @@ def trends(
     histories = [History(runs, metric) for metric in (ALWAYS_JUDGED if generates else ["latency"])]
     found = [(history, *one) for history in histories for one in _trends_in(history, by_model)]
     found.sort(key=lambda one: -_largest_shift(one[1]))
-    lines, shifts = [], []
+    lines, shifts, levels = [], [], []
     for number, (history, trend, own) in enumerate(found):
         about = words(trend.series.name, trend.series.setting, *joined(map(outcome_words, own)))
         records = history.shift_records(trend)
         shifts += [r | {"words": [*about, r["verdict"]], "trend": number + 1} for r in records]
+        if level := history.level_record(trend, MONTH_DAYS):
+            levels.append(
+                level
+                | {
+                    "words": words(level["name"], None, *about, level["verdict"]),
+                    "trend": number + 1,
+                }
+            )
         judged = [verdicts[row.case_id] for row in own if row.case_id in verdicts]
         lines.append(_line(history, trend, records, own) | {"words": about + judged})
     first = histories[0]
@@ -43,7 +57,8 @@ def trends(
         "runs": [other.run_id for other in runs],
         "dates": [date and f"{date:%Y-%m-%d %H:%M:%S}" for date in first.dates],
         "trends": lines,
-        "shifts": table(SHIFTS, shifts),
+        "levels": table(LEVELS, first.worst_first(levels)),
+        "shifts": table(SHIFTS, standing_first(shifts)),
         "warnings": first.left_out_warnings() + first.undated_warnings([one[1] for one in found]),
     }
 

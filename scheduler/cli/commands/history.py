@@ -28,6 +28,13 @@ _SPARK_RUNS = 30
     metavar="FRACTION",
     help="Ignore smaller shifts.  [default: 0.03]",
 )
+@click.option(
+    "--days",
+    type=click.IntRange(1),
+    default=30,
+    show_default=True,
+    help="Set each level against that of so many days ago.",
+)
 @format_option()
 def history_command(
     results: str,
@@ -35,6 +42,7 @@ def history_command(
     suite: str | None,
     metric: str,
     min_shift: float | None,
+    days: int,
     output_format: str,
 ) -> None:
     """Follow cases and suites over time, and find lasting shifts.
@@ -42,7 +50,7 @@ def history_command(
     A shift is a new level that holds for three runs or more.
     """
     from benchfleet.scheduler.analysis.change_points import SMALLEST_SHIFT
-    from benchfleet.scheduler.analysis.history import History, describe_no_shift
+    from benchfleet.scheduler.analysis.history import History, describe_no_shift, standing_first
     from benchfleet.scheduler.store.results import Results
 
     history = History(Results.open(results).runs(), metric)
@@ -53,10 +61,11 @@ def history_command(
 
     in_full = [t for t in trends if models or (suite and t.series.scope == "suite")]
     shifts = [record for trend in trends for record in history.shift_records(trend)]
+    levels = history.worst_first(history.level_record(trend, days) for trend in trends)
     overview = [history.overview_record(trend) for trend in trends]
     if output_format in ("json", "csv"):
         points = [record for trend in in_full for record in history.point_records(trend)]
-        sections = {"shift": shifts, "series": overview, "point": points}
+        sections = {"shift": shifts, "series": overview, "point": points, "level": levels}
         records = [{"section": k} | record for k, members in sections.items() for record in members]
         print_records(records, output_format)
         return
@@ -68,8 +77,11 @@ def history_command(
     if not in_full:
         lines = [line | {"lately": _spark(t)} for line, t in zip(overview, trends, strict=True)]
         print_records(lines, output_format)
+    if levels:
+        title = f"{history.column} now, against up to {days} days ago"
+        print_records(tables.printed_lines(tables.LEVELS, levels), output_format, title=title)
     if shifts:
-        lines = tables.printed_lines(tables.SHIFTS, shifts)
+        lines = tables.printed_lines(tables.SHIFTS, standing_first(shifts))
         print_records(lines, output_format, title=f"Shifts in {history.column}")
     else:
         print(describe_no_shift(trends))

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -10,7 +11,9 @@ from benchfleet.schemas.errors import ExitCode, UserError
 @click.command("report", cls=Command)
 @click.argument("results")
 @click.option("--run-id", help="Which run.  [default: the latest]")
-@click.option("--baseline", metavar="PATH", help="Show what changed since; as gate's --expected.")
+@click.option(
+    "--baseline", metavar="PATH", help="As gate's --expected.  [default: the earlier runs]"
+)
 @click.option("--output", "-o", type=Path, default="report.html", show_default=True, metavar="FILE")
 def report_command(
     results: str, run_id: str | None, baseline: str | None, output: Path
@@ -38,6 +41,17 @@ def report_command(
     elif baseline:
         changes = gate(GateSide(results, [actual]), open_side(baseline), GateRules())
         add_causes(changes)
+    elif earlier and not actual.is_comparison:
+        # A damaged earlier run is named where the trends are read.
+        with suppress(UserError):
+            every = GateSide(results, [*map(StoredRun, earlier), actual])
+            changes = gate(GateSide(results, [actual]), every, GateRules())
+            add_causes(changes)
+        changes = (
+            changes
+            if changes and any(case.expected and case.actual for case in changes.cases)
+            else None
+        )
     write_text(output, render(content(results, run, earlier, changes), library))
     if not is_stream(output):
         print(output)

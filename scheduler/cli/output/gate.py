@@ -17,7 +17,7 @@ from benchfleet.schemas.text import without_controls
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MARKDOWN_ROWS = 100
-_REASON_LENGTH = 200
+_REASON_LENGTH = 300
 # Beyond this, those that pass would bury the others.
 _FEW_CASES = 100
 _LOG_WIDTH = 80
@@ -32,19 +32,27 @@ def print_outcome(outcome: GateResult, output_format: str) -> None:
         print(f"## {headline}\n\n{markdown_text(sides)}\n")
         for warning in outcome.warnings:
             print(f"> Warning: {markdown_text(warning)}\n")
+        for group in _groups(outcome):
+            print(f"- {markdown_text(group)}\n")
         _print_markdown(outcome)
     elif output_format == "table":
         _print_by_setting(outcome)
+        for group in _groups(outcome):
+            _print_wrapped(f"Together: {group}")
         _print_wrapped(sides)
         _print_wrapped(headline)
     else:
         if output_format == "junit":
             print(junit(outcome), end="")
         else:
-            print_records([case.record() for case in outcome.cases], output_format)
-        for group in outcome.aggregates():
-            say(f"{group['setting']}: {_MEAN.format(**group)}")
+            print_records([case.record() for case in outcome.ranked()], output_format)
+        for mean in outcome.aggregates():
+            say(f"{mean['setting']}: {_MEAN.format(**mean)}")
         say(headline)
+
+
+def _groups(outcome: GateResult) -> list[str]:
+    return [*dict.fromkeys(case.group for case in outcome.ranked() if case.group)]
 
 
 def junit(outcome: GateResult) -> str:
@@ -61,6 +69,7 @@ def junit(outcome: GateResult) -> str:
 def _junit_case(case: Judged) -> JunitCase:
     verdict, group, name = case.finding.verdict, setting_label(case.entry), case.entry.model
     message = f"{verdict}: {case.full_reason()}"
+    message += f"; ongoing since {case.since}" * case.ongoing
     message += f"; cause: {case.causes[0]}" if case.causes else ""
     if case.fails:
         return JunitCase(group, name, "failure", verdict, message)
@@ -68,7 +77,7 @@ def _junit_case(case: Judged) -> JunitCase:
 
 
 def _shown(outcome: GateResult, limit: int | None = None) -> list[Judged]:
-    cases = sorted(outcome.cases, key=lambda case: not case.fails)
+    cases = sorted(outcome.ranked(), key=lambda case: not case.fails)
     if len(cases) <= _FEW_CASES:
         return cases
     return [case for case in cases if case.finding.verdict != "pass"][:limit]
@@ -128,7 +137,8 @@ def _print_cases(lines: list[Record]) -> None:
             print(start)
             start = ""
         print(f"{start:{indent}} {' '.join(rest)}".rstrip())
-        for remark in (line.get("reason"), line.get("cause") and f"cause: {line['cause']}"):
+        cause = line.get("cause") and f"cause: {line['cause']}"
+        for remark in (line.get("when"), line.get("reason"), cause):
             if remark:
                 _print_wrapped(remark, " " * (verdict_width + 3))
 

@@ -68,7 +68,7 @@ def test_a_change_within_the_machines_noise_is_inconclusive():
     night("new", {"near": 112, "far": 130, "same": 101}, machine_noise=0.15)
     done = gate("new", "base")
     assert done.verdicts == {"near": "inconclusive", "far": "regressed", "same": "pass"}
-    assert "benchfleet compare" in done.cases["near"]["reason"]
+    assert "--confirm" in done.cases["near"]["reason"]
     assert gate("new", "base", "--threshold", 0.05).verdicts["near"] == "regressed"
 
 

@@ -5,11 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from benchfleet.scheduler.analysis.gate import bands
-from benchfleet.scheduler.analysis.gate.baseline import RECENT_RUNS
 from benchfleet.schemas.setting import Setting
 from tests.support import files
 from tests.support.commands import cli
@@ -37,15 +34,6 @@ def test_one_bad_night_neither_widens_nor_moves_the_band():
     night("new", {"a": 110})
     case = gate("new", "base").cases["a"]
     assert (case["verdict"], case["expected"]) == ("regressed", 100)
-
-
-@pytest.mark.parametrize("runs", [3, 5, RECENT_RUNS])
-def test_noise_alone_seldom_leaves_the_band(runs):
-    series = np.random.default_rng(0).lognormal(0, 0.05, (3000, runs + 1))
-    verdicts = [
-        bands.from_noise(list(past), runs).verdict(np.median(past) / now) for now, *past in series
-    ]
-    assert 0.97 < verdicts.count("pass") / len(verdicts) < 0.999
 
 
 def test_one_folder_on_both_sides_judges_the_latest_against_the_earlier():

@@ -68,8 +68,9 @@ def test_the_aws_cluster_has_its_own_firewall_and_leaves_no_disk():
 @pytest.mark.parametrize(("latency_ms", "exit_code"), [(5, 0), (20, 1)])
 def test_the_sharded_workflow_fails_only_a_slower_change_and_runs_no_fork(latency_ms, exit_code):
     jobs = yaml.safe_load((ROOT / "examples/github-sharded.yml").read_text())["jobs"]
-    (own,) = (job for job in jobs.values() if "self-hosted" in job["runs-on"])
-    assert "head.repo.full_name == github.repository" in own["if"]
+    assert [name for name in jobs if "self-hosted" in jobs[name]["runs-on"]] == ["shard", "gate"]
+    assert "head.repo.full_name == github.repository" in jobs["shard"]["if"]
+    assert "needs.shard.result != 'skipped'" in jobs["gate"]["if"]
     night("baseline", {"a": 10})
     night("results", {"a": latency_ms, "added": 1})
     (step,) = (one for one in jobs["gate"]["steps"] if one.get("name") == "Gate")

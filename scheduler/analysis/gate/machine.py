@@ -11,9 +11,9 @@ from benchfleet.scheduler.analysis.gate.sides import Entry
 # The probe runs under the case's own torch and variables, so other ones would move it too.
 _probe_of = attrgetter("torch_version", "environment_id", "device_name", "threads")
 # A model may feel a neighbour more than the probe does, and may feel one that the probe missed.
-_SENSITIVITY, _UNSTEADINESS = 1.25, 2.0
+_UNSTEADINESS = 3.0
 # However unsteady the machine is, a step that doubled must show.
-_MOST_FOR_UNSTEADINESS = 0.3
+_MOST_FOR_UNSTEADINESS = 0.4
 
 
 class Machine:
@@ -34,7 +34,7 @@ class Machine:
         slower = math.log(new.probe_ms / old.probe_ms) if _probe_of(old) == _probe_of(new) else 0
         unsteady = max(self._unsteadiness[new.node, _probe_of(new)], old.probe_noise or 0)
         more = 0 if has_history else min(_UNSTEADINESS * unsteady, _MOST_FOR_UNSTEADINESS)
-        return math.exp(more + _SENSITIVITY * max(0, slower if is_worse else -slower))
+        return math.exp(max(0, more + (slower if is_worse else -slower)))
 
 
 def is_unchanged(old: Entry, new: Entry) -> bool:

@@ -115,6 +115,8 @@ _CONFLICTS = {
     },
     ("parallel", "capturing_backend"): "it captures a program of its own, which cannot be spread",
     ("compile_step", "capturing_backend"): _OF_A_PROGRAM["capturing_backend"],
+    ("checked_step", "parallel"): "its optimizer is checked on one device only",
+    ("checked_step", "batch_invariant"): "that compares the samples of one pass, with no update",
     ("compile_step", "upstream"): "that decides itself how much of a step is compiled",
     ("unbacked", "capturing_backend"): "only dynamo has unbacked sizes",
     ("nopython", "capturing_backend"): "only dynamo has graph breaks",
@@ -237,6 +239,7 @@ def _asked(setting: Setting, method: Method) -> dict[str, str]:
         "outside_backend": is_outside_backend(setting.backend) and backend,
         "dynamic_batch": setting.dynamic == "batch" and "--dynamic-batch-only",
         "no_optimizer": setting.optimizer == "none" and "--optimizer none",
+        "checked_step": setting.compile_step and setting.kind == "accuracy" and "--compile-step",
         "upstream": method.upstream and "--upstream-method",
     }
     return asked | {word: flag for word, flag in words.items() if flag}

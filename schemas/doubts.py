@@ -22,7 +22,7 @@ DoubtCode = Literal[
     "own_threads", "eager_not_eager", "no_collective", "unshared_gradients",
     "other_precision", "idle_amp", "idle_tf32", "other_layout", "not_finite", "diverged",
     "other_batch_size", "unknown_batch", "static_batch", "other_detections",
-    "without_cudagraphs", "partly_compiled", "unobserved",
+    "without_cudagraphs", "partly_compiled", "unobserved", "carried_state",
     "rule_precision", "rule_amp_dtype", "rule_cudagraphs", "rule_shapes", "rule_train_mode",
     "rule_eager",
     "no_float64", "unchecked_object", "unchecked_call", "unchecked_varying", "unchecked_state",
@@ -49,7 +49,9 @@ _CODES_BY_REACH: dict[Reach, tuple[DoubtCode, ...]] = {
     # These speak of figures that no verdict rests on.
     Reach((), lasting=False): ("empty_cache", "doubtful_scaling"),
     Reach(("speedup",), lasting=True): ("eager_not_eager",),
-    Reach(_TIMED, lasting=True): ("own_threads", "no_collective", "unshared_gradients"),
+    Reach(_TIMED, lasting=True): (
+        "own_threads", "no_collective", "unshared_gradients", "carried_state",
+    ),
     Reach(_ALL, lasting=True): (
         "other_precision", "idle_amp", "idle_tf32", "other_layout", "not_finite", "diverged",
         "other_batch_size", "unknown_batch", "static_batch", "other_detections",

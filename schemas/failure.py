@@ -15,6 +15,7 @@ FailureCode = Literal[
     "signal", "exit", "time_limit", "memory_limit", "out_of_memory", "infrastructure", "crowded",
     # The accuracy check failed.
     "mismatch", "eager_nan", "eager_varies", "nothing_compared", "idle_amp", "copies_differ",
+    "shared_memory", "other_strides",
 ]
 # fmt: on
 

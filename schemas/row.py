@@ -246,6 +246,7 @@ class Row(Schema):
     accuracy_tolerance: float | None = None
     accuracy_margin: float | None = None
     tensors_compared: Whole | None = None
+    calls_compared: Whole | None = None
     error_vs_float32: float | None = None
 
     # Memory

@@ -163,7 +163,7 @@ class Setting:
         Flag("--no-tf32", "Neither.  [default: convolutions only, as in torch]", False),
         several="each")
     optimizer: Literal["sgd", "adam", "adamw", "none"] | None = declare(
-        None, Flag("--optimizer", "For timed training.  [default: the model's own, else sgd]"),
+        None, Flag("--optimizer", "For a training step.  [default: the model's own, else sgd]"),
         several="each")
     compile_step: bool = declare(
         False, Flag("--compile-step", "Compile all of a training step, optimizer too.", True))
@@ -205,10 +205,12 @@ class Setting:
         self._settle_upstreams_switches()
         if self.device == "cpu":
             object.__setattr__(self, "cudagraphs", True)
-        if (self.mode, self.kind) != ("training", "performance"):
-            object.__setattr__(self, "optimizer", None)
+        if self.mode != "training":
             object.__setattr__(self, "compile_step", False)
+        if (self.mode, self.kind) != ("training", "performance"):
             object.__setattr__(self, "forward_only", False)
+            if not self.compile_step:
+                object.__setattr__(self, "optimizer", None)
         if self.generate or self.prompt_tokens or self.new_tokens:
             object.__setattr__(self, "generate", True)
             object.__setattr__(self, "prompt_tokens", self.prompt_tokens or 128)

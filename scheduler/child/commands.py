@@ -15,7 +15,7 @@ from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment
 from ...schemas.setting import DeviceType, Mode
 from . import attribution, debugger, devices, environment, protocol
-from .accuracy import answers, batch_invariance, capture_checks, check, divergence
+from .accuracy import answers, batch_invariance, capture_checks, divergence, further
 from .compiler import (
     autotuning,
     backends,
@@ -222,7 +222,7 @@ class CaseCommands(protocol.Commands):
     def check_accuracy(self, tolerance: float | None) -> protocol.AccuracyResult:
         if self._spec.batch_invariant:
             return batch_invariance.check_batch_invariance(self._loaded)
-        return check.check_accuracy(self._loaded, tolerance)
+        return further.check_accuracy(programs.ready_to_check(self._loaded), tolerance)
 
     def first_wrong_module(
         self, tolerance: float | None, in_gradients: bool

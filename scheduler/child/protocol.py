@@ -173,6 +173,8 @@ class Spec(Setting):
     data_dir: str | None = None
     # A file with the weights and inputs to start from. The first process to be given it writes it.
     same_start: str | None = None
+    # The number of the one further trial that an accuracy check makes, to find a fault again.
+    only_trial: int | None = None
     # Of the input set
     input_file: str | None = None
     input_index: int = 0
@@ -390,6 +392,7 @@ class AccuracyResult(Mergeable):
     accuracy_reference: str | None = None
     accuracy_margin: float | None = None
     tensors_compared: int | None = None
+    calls_compared: int | None = None
     suspect: list[Doubt] = field(default_factory=list)
     # After the first call.
     graphs: Graphs | None = None

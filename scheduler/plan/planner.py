@@ -162,9 +162,9 @@ def _asked_for(request: Request, suite: Suite) -> list[Asked]:
     ):
         raise UserError("--amp-dtype needs --amp")
     if request.grid.optimizer and not any(Setting(**one).optimizer for one in settings):
-        raise UserError("--optimizer needs --training, and is not for --accuracy")
+        raise UserError("--optimizer needs --training, and with --accuracy also --compile-step")
     if request.grid.compile_step and not any(Setting(**one).compile_step for one in settings):
-        raise UserError("--compile-step needs --training, and is not for --accuracy")
+        raise UserError("--compile-step needs --training")
     if all(Setting(**one).generate and one.get("mode") == "training" for one in settings):
         raise UserError("--generate is inference: drop --training")
     if request.comparison:

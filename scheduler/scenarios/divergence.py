@@ -4,7 +4,7 @@ Each try has a process of its own, so that nothing it does can touch the case's 
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from benchfleet.scheduler.child.protocol import AccuracyResult, Commands, WrongModule
 from benchfleet.scheduler.worker.attempt import Attempt
@@ -23,6 +23,7 @@ _EARLIER = {
 }
 _STAGES = {"dynamo_eager": "dynamo", "aot_eager": "AOTAutograd", "aot_inductor": "inductor"}
 _UNCHECKED = ("nothing_compared", "idle_amp")
+_OF_NO_MODULE = ("shared_memory", "other_strides")
 _VANISHED = "it goes away when each module's values are kept, as a wrong fusion of several would"
 # A try may take this many times as long as the case did, but never more than --timeout.
 _TIMES_THE_CASE, _LEAST_S = 5, 120
@@ -40,11 +41,14 @@ def find_divergence(
         return []
     limit_s = max(_LEAST_S, _TIMES_THE_CASE * attempt.supervision.elapsed_s)
     limit_s = min(limit_s, attempt.setup.config.timeout_s)
+    # The examples have no number, and -1 is that of no further trial.
+    trial = int(mismatch.numbers.get("trial", -1))
 
     def ask(backend: str, question: Callable[[Commands], T]) -> T:
         memory = TreeMemory(attempt.setup.config.memory_limit_bytes)
         try:
-            with attempt.loaded_again(None, Supervision(limit_s, memory), backend=backend) as one:
+            spec: dict[str, Any] = {"backend": backend, "only_trial": trial}
+            with attempt.loaded_again(None, Supervision(limit_s, memory), **spec) as one:
                 return question(one.commands)
         except Exception as error:
             raise _TryFailed(headline_of(error)) from error
@@ -67,6 +71,8 @@ def find_divergence(
         suspects, notes = [], []
 
     where = " or ".join(map(_stage, [*suspects, backend]))
+    if mismatch.code in _OF_NO_MODULE or attempt.setting.compile_step:
+        return [Cause("divergence", where, detail="; ".join([*notes, mismatch.message]))]
     in_gradients = (mismatch.subject or "").startswith("gradient")
     try:
         module = ask(backend, lambda commands: commands.first_wrong_module(tolerance, in_gradients))

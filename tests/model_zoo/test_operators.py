@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchfleet.model_zoo import operators
-from benchfleet.scheduler.child.accuracy.check import check_accuracy
+from benchfleet.scheduler.child.accuracy.further import check_accuracy
 from benchfleet.scheduler.child.workloads import workload_for
 from benchfleet.schemas.suite import Operators
 from tests.model_zoo.loading import code_and_spec, loaded_model

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchfleet.scheduler.child.accuracy.check import check_accuracy
+from benchfleet.scheduler.child.accuracy.further import check_accuracy
 from benchfleet.scheduler.child.devices import open_device
 from benchfleet.scheduler.child.state.tensors import tensors_in
 from benchfleet.scheduler.child.workloads import workload_for

@@ -1,5 +1,6 @@
 """The accuracy check: the same calls in eager, in float64, and under the backend."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -10,33 +11,34 @@ import torch
 from ....schemas.doubts import Doubt, DoubtCode
 from ..compiler import backends, compile_counters, cudagraphs
 from ..errors import describe_error
-from ..model.loaded_model import LoadedModel
-from ..model.model_state import ModelState, Vary
+from ..model.model_state import ModelState
+from ..model.other_inputs import Vary, ways_to_vary
 from ..protocol import TOLERANCES, WITHOUT_REFERENCE, AccuracyResult, Spec
+from ..state.spill import count_unless_finite
 from ..workloads import programs
 from . import determinism
 from .closeness import Leeway, NotClose, Passed, Values, check_close, check_related, with_errors_of
 from .draws import Draws
+from .layout import check_layout
 from .near_ties import Decisions, Tipped
-from .other_inputs import ways_to_vary
 from .step_result import StepResult, take_step
+from .updates import Updates
+from .widening import Widening
 
 # A cudagraph warms up on its first call, records its second, and only then replays.
 _EXAMPLE_CALLS = 3
+# RAdam takes its first ordinary step on the sixth.
+_EXAMPLE_STEPS = 6
 _TIE_TRIALS = 16
-_HELD = ("buffer", "attribute", "parameter")
+HELD = ("buffer", "attribute", "parameter")
 
 
 def default_tolerance(spec: Spec) -> float:
     return TOLERANCES[spec.amp_dtype or spec.precision]
 
 
-def check_accuracy(loaded: LoadedModel, tolerance: float | None) -> AccuracyResult:
-    return AccuracyCheck(ModelState(loaded.with_rewindable_inputs()), tolerance).outcome()
-
-
 class AccuracyCheck:
-    """On several devices, a subclass keeps the ranks in step and spreads the model under test."""
+    """The calls on the example inputs. `further.py` adds those on other sizes and values."""
 
     def __init__(self, state: ModelState, tolerance: float | None) -> None:
         self._state, self._tolerance = state, tolerance or default_tolerance(state.loaded.spec)
@@ -49,6 +51,11 @@ class AccuracyCheck:
         self._passed: Passed = {}
         self._leeway = Leeway(self._spec.mask_iou, self._spec.noisy_small_tensors)
         self._exempting = determinism.Exempting()
+        self._examples = _EXAMPLE_STEPS if self._spec.compile_step else _EXAMPLE_CALLS
+        optimizers = state.loaded.optimizers if self._spec.compile_step else None
+        self._updates = optimizers and Updates(optimizers)
+        self._widens = True
+        self._first_call_s = 0.0
 
     def outcome(self) -> AccuracyResult:
         try:
@@ -66,19 +73,34 @@ class AccuracyCheck:
             self._repeat_eager()
         eager, references = self._expected()
         self._name_reference(self._in_float64)
-        tolerance = self._tolerance * (1 if references else WITHOUT_REFERENCE)
-        actuals = self._run_backend(self._state_under_test())
+        self._tested = self._state_under_test()
+        actuals = self._run_backend(self._tested)
         self._note(tensors_compared=len(self._compared({**self._eager[0].made})))
-        margins = []
+        self._note(accuracy_margin=self._judge(actuals, eager, references, self._on))
+        self._note(calls_compared=len(actuals))
+
+    def _judge(
+        self,
+        actuals: list[StepResult],
+        eager: list[Values],
+        references: list[Values] | None,
+        on: Callable[[int], str],
+    ) -> float:
+        """Returns the largest share of its bound that any tensor used."""
+        tolerance, margins = self._tolerance * (1 if references else WITHOUT_REFERENCE), []
         for call, actual in enumerate(actuals):
             three = actual.values, eager[call], (references or eager)[call]
             with self._together():
                 try:
                     margins.append(self._compare(call, *three, tolerance))
+                    self._compare_layout(actual, self._eager[call])
                 except NotClose as mismatch:
-                    where = self._against() + self._on(call)
-                    raise mismatch.followed_by(where, call=call + 1) from None
-        self._note(accuracy_margin=max(margins))
+                    raise mismatch.followed_by(self._against() + on(call), call=call + 1) from None
+        return max(margins)
+
+    def _compare_layout(self, actual: StepResult, eager: StepResult) -> None:
+        is_dynamos = backends.uses_dynamo(self._spec) and not self._spec.parallel
+        check_layout(actual.layout, eager.layout, is_in_place_of_eager=is_dynamos)
 
     def _together(self) -> AbstractContextManager[None]:
         """A mismatch that is found within it ends the check on every rank."""
@@ -105,7 +127,7 @@ class AccuracyCheck:
         return self._kept(values)
 
     def _ways_to_vary(self) -> list[Vary]:
-        return ways_to_vary(self._spec.batch_size)
+        return ways_to_vary(self._spec.batch_size, with_weights=not self._updates)
 
     def _steps(
         self,
@@ -116,14 +138,27 @@ class AccuracyCheck:
         state: ModelState | None = None,
     ) -> Iterator[StepResult]:
         (state := state or self._state).begin_run(in_float64)
-        previous = None
-        for call, vary in enumerate(calls):
-            state.begin_call(vary)
-            with draws or nullcontext():
-                result = take_step(state, forward, self._eager[call] if self._eager else None)
+        previous: StepResult | None = None
+        try:
+            for call, vary in enumerate(calls):
+                state.begin_call(vary)
+                like = self._eager[call] if self._eager else None
+                if self._updates:
+                    self._updates.begin_call(like.gradients_used if like else [])
+                widening = Widening() if in_float64 and self._widens else nullcontext()
+                with draws or nullcontext(), widening:
+                    result = take_step(state, forward, like)
+                if self._updates:
+                    result.add_updates(state, self._updates.own)
+                if not in_float64:
+                    result.note_layout(state, previous)
+                if previous:
+                    result.share_with(previous)
+                    previous.outputs = {}
+                yield (previous := result)
+        finally:
             if previous:
-                result.share_with(previous)
-            yield (previous := result)
+                previous.outputs = {}
 
     def _run_eager_strictly(self) -> None:
         try:
@@ -132,15 +167,15 @@ class AccuracyCheck:
             if self._spec.deterministic or not determinism.is_refusal(error):
                 raise
             with self._exempting:
-                self._eager_results([None] * _EXAMPLE_CALLS)
+                self._eager_results([None] * self._examples)
             self._run_eager()
 
     def _run_eager(self) -> None:
         """Settles which calls are made: those that the model itself can take."""
         for vary in self._ways_to_vary():
-            calls = [*[None] * _EXAMPLE_CALLS, vary]
+            calls = [*[None] * self._examples, vary]
             results = self._eager_results(calls)
-            if len(results) != _EXAMPLE_CALLS:
+            if len(results) != self._examples:
                 break
         self._calls, self._eager = calls[: len(results)], results
         if unopened := [*dict.fromkeys(name for result in results for name in result.unopened)]:
@@ -150,15 +185,15 @@ class AccuracyCheck:
         results: list[StepResult] = []
         try:
             for result in self._steps(self._module, calls):
-                if len(results) < _EXAMPLE_CALLS:
+                if len(results) < self._examples:
                     self._check_eager(result, len(results))
-                elif _not_finite(result) > _not_finite(results[0]):
+                elif not_finite(result) > not_finite(results[0]):
                     break
                 results.append(result)
         except Exception as error:
             if not results or isinstance(error, NotClose) or determinism.is_refusal(error):
                 raise
-            if len(results) < _EXAMPLE_CALLS:
+            if len(results) < self._examples:
                 cause = describe_error(error)
                 self._not_checked(
                     "unchecked_call", f"call {len(results) + 1}, in which eager raises {cause}"
@@ -167,16 +202,18 @@ class AccuracyCheck:
 
     def _check_eager(self, result: StepResult, call: int) -> None:
         for name, tensor in result.made.items():
-            count = 0 if name in self._state.begun_as_nan else int(tensor.isnan().sum())
-            if 2 * count > tensor.numel():
-                share = "all" if count == tensor.numel() else "mostly"
+            nans = (
+                0 if name in self._state.begun_as_nan else count_unless_finite(torch.isnan, tensor)
+            )
+            if 2 * nans > tensor.numel():
+                share = "all" if nans == tensor.numel() else "mostly"
                 raise NotClose(
                     f"{name} is {share} NaN under eager{self._on(call)}", name, "eager_nan"
                 )
-        needed = {"output": ("output", "input", *_HELD), "gradient": ("gradient",)}
+        needed = {"output": ("output", "input", *HELD), "gradient": ("gradient",)}
         for kind in ["output", "gradient"][: 1 + self._spec.training] if call == 0 else ():
             found = (one for name, one in result.made.items() if name.startswith(needed[kind]))
-            if not any(tensor.isfinite().any() for tensor in found):
+            if not any(_count_not_finite(tensor) < tensor.numel() for tensor in found):
                 raise NotClose(
                     f"nothing was compared: the model gave no finite {kind} tensor",
                     code="nothing_compared",
@@ -208,14 +245,16 @@ class AccuracyCheck:
             raise NotClose(message, mismatch.failure.subject, "eager_varies") from None
 
     def _references(self) -> list[Values] | None:
-        try:
-            # Its kernels are others, and only its rounding matters.
-            with determinism.strict(False):
-                return self._references_on_equal_draws()
-        except NotClose as unlike:
-            why_not = str(unlike)
-        except Exception as error:
-            why_not = describe_error(error)
+        """A model that reads the bits of its float32 values needs them left as they are."""
+        for self._widens in (True, False):
+            try:
+                # Its kernels are others, and only its rounding matters.
+                with determinism.strict(False):
+                    return self._references_on_equal_draws()
+            except NotClose as unlike:
+                why_not = str(unlike)
+            except Exception as error:
+                why_not = describe_error(error)
         self.result.suspect.append(Doubt("no_float64", f"no float64 reference: {why_not}"))
         return None
 
@@ -244,15 +283,19 @@ class AccuracyCheck:
     def _run_backend(self, state: ModelState) -> list[StepResult]:
         spec = self._spec
         state.begin_run()
+        started = time.monotonic()
         compiled = programs.under_backend(state.loaded)
+        if spec.compile_step and spec.backend != "eager":
+            compiled = programs.whole_step(state.loaded)
         step = cudagraphs.as_one_step(compiled, spec)
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             with compile_counters.counting_breaks():
                 return step(*args, **kwargs)
 
-        results: list[StepResult] = []
+        self._forward, results = forward, list[StepResult]()
         for result in self._steps(forward, self._calls, state=state):
+            self._first_call_s = self._first_call_s or time.monotonic() - started
             # Later calls may take other branches, which a timed run never counts.
             if not results and backends.uses_dynamo(spec):
                 self._note(graphs=compile_counters.graphs(spec))
@@ -267,7 +310,7 @@ class AccuracyCheck:
         self._left_out |= {name for name in actual.values if name.startswith("the type of")}
         buffers = dict(program.named_buffers()) if isinstance(program, torch.nn.Module) else {}
         unseen = []
-        for name in sorted(name for name in eager.made if name.startswith(_HELD)):
+        for name in sorted(name for name in eager.made if name.startswith(HELD)):
             if (buffer := buffers.get(name.removeprefix("buffer "))) is not None:
                 actual.add(name, buffer.detach().to("cpu", copy=True))
             elif name not in self._left_out:
@@ -324,9 +367,13 @@ class AccuracyCheck:
         return {name: value for name, value in values.items() if name not in self._left_out}
 
     def _on(self, call: int) -> str:
-        if call < _EXAMPLE_CALLS:
+        if call < self._examples:
             return f", on call {call + 1}" if call else ""
-        what = "input values and weights" if self._spec.training else "input values"
+        what = (
+            "input values and weights"
+            if self._spec.training and not self._updates
+            else "input values"
+        )
         return f", on call {call + 1}, which has other {what}"
 
     def _not_checked(self, code: DoubtCode, what: str) -> None:
@@ -337,9 +384,13 @@ class AccuracyCheck:
         self.result = replace(self.result, **fields)
 
 
-def _not_finite(result: StepResult) -> int:
+def not_finite(result: StepResult) -> int:
     """Returns how many tensors are not finite throughout."""
-    return sum(not tensor.isfinite().all() for tensor in result.made.values())
+    return sum(_count_not_finite(one) > 0 for one in result.made.values())
+
+
+def _count_not_finite(tensor: torch.Tensor) -> int:
+    return count_unless_finite(lambda part: ~part.isfinite(), tensor)
 
 
 def _equal(one: StepResult, other: StepResult, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from ....schemas.failure import Failure, FailureCode
+from ..state.spill import count_unless_finite, is_plainly_finite, kept_copy, pieces
 
 # What is no number is compared as text.
 Value = torch.Tensor | str
@@ -94,8 +96,10 @@ def check_close(
     # What is zero in theory is all rounding error: a bias's gradient before a norm, say, or the
     # running mean of what another norm has centred.
     compared = {name: value for name, value in eager.items() if value is not actual.get(name)}
-    written = min(_typical_size(compared, ("buffer", "attribute", "parameter", "input")), 1) / 100
+    held = ("buffer", "attribute", "parameter", "input")
+    written = min(_typical_size(compared, held), 1) / 100
     floors = {"gradient": _typical_size(compared, ("gradient",)), "output": 0.0, "loss": 0.0}
+    floors |= dict.fromkeys(("change of", "optimizer's"), 0.0)
     passed = {} if passed is None else passed
     margins = [0.0]
     for name in [*compared, *sorted(actual.keys() - eager.keys())]:
@@ -105,11 +109,11 @@ def check_close(
             continue
         if not (pair := _in_one_form(name, *three[:2], leeway.mask_iou)):
             continue
-        margin = 0.0
+        margin, rounding = 0.0, _rounding_of_weight(name, eager)
         floor = next((size for kind, size in floors.items() if name.startswith(kind)), written)
         for distance in _distances(name, *pair, reference.get(name)):
             bound = leeway.multiple_for(pair[1]) * distance.eager_error
-            bound += tolerance * max(distance.size, floor)
+            bound += tolerance * max(distance.size, floor) + rounding
             if not distance.error <= bound:
                 raise NotClose(
                     f"{name}: {distance.label} {distance.error:.3g} exceeds {bound:.3g} "
@@ -148,10 +152,21 @@ def with_errors_of(eager: list[Values], narrow: list[Values], wide: list[Values]
             alike = len(three) == 3 and len({one.shape for one in three}) == 1
             if alike and is_inexact(three[0]) and three[1] is not three[2]:
                 if (key := tuple(map(id, three))) not in made:
-                    error = (_wide(three[2]) - _wide(three[1])).nan_to_num(0, 0, 0)
-                    made[key] = _wide(three[0]) + error
+                    made[key] = kept_copy(three[0], _with_error, *three[1:])
                 reference[name] = made[key]
     return references
+
+
+def _with_error(eager: torch.Tensor, narrow: torch.Tensor, wide: torch.Tensor) -> torch.Tensor:
+    return _wide(eager) + (_wide(wide) - _wide(narrow)).nan_to_num(0, 0, 0)
+
+
+def _rounding_of_weight(name: str, eager: Values) -> float:
+    """The change of a weight is known no better than the weight's own last digit."""
+    weight = eager.get(name.removeprefix("change of ")) if name.startswith("change of") else None
+    if not isinstance(weight, torch.Tensor) or not weight.numel():
+        return 0.0
+    return 2 * torch.finfo(weight.dtype).eps * max(float(x.abs().max()) for (x,) in pieces(weight))
 
 
 def _in_one_form(
@@ -178,10 +193,14 @@ def _in_one_form(
         _check_exact(name, actual, expected, mask_iou)
         return None
     # Masks hold infinities on purpose, so those need only be in the same places.
-    same = (actual == expected) | (actual.isnan() & expected.isnan())
-    if wrong := int((~(same | (actual.isfinite() & expected.isfinite()))).sum()):
+    if wrong := count_unless_finite(_is_finite_on_one_side, actual, expected):
         raise NotClose(f"{name}: {wrong} values are NaN or infinite on one side only", name)
     return actual, expected
+
+
+def _is_finite_on_one_side(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    same = (actual == expected) | (actual.isnan() & expected.isnan())
+    return ~(same | (actual.isfinite() & expected.isfinite()))
 
 
 def _check_exact(
@@ -194,8 +213,8 @@ def _check_exact(
             raise NotClose(f"{name}: the masks' IoU is {overlap:.4f}, below {mask_iou:g}", name)
         return
     got, wanted = (one[actual != expected][0] for one in (actual, expected))
-    count = f"{wrong} of {expected.numel()}"
-    raise NotClose(f"{name}: {count} values differ, such as {got}, not {wanted}", name)
+    share = f"{wrong} of {expected.numel()}"
+    raise NotClose(f"{name}: {share} values differ, such as {got}, not {wanted}", name)
 
 
 def _distances(
@@ -203,41 +222,74 @@ def _distances(
 ) -> Iterator[_Distance]:
     if not isinstance(reference, torch.Tensor) or reference.shape != eager.shape:
         reference = eager
-    finite, largest = eager.isfinite(), torch.finfo(eager.dtype).max
-    if not finite.any():
+    whole = _Sums()
+    for three in _errors(actual, eager, reference):
+        whole.add(*three)
+    if not whole.count:
         return
-    kept = ... if finite.all() else finite
-    actual, eager, reference = (_wide(one[kept]).flatten() for one in (actual, eager, reference))
-    # A mask of the dtype's lowest value is another number in float64.
-    reference = reference.where(reference.abs() < min(largest, _LARGEST), eager)
-    errors, eager_errors = (actual - reference).abs(), (eager - reference).abs()
-    sizes = reference.abs()
-    for limit in (math.inf, *_limits_below_huge_values(sizes)):
-        below = slice(None) if limit == math.inf else sizes < limit
-        three = errors[below], eager_errors[below], sizes[below]
-        error, eager_error, size = map(_rms, three)
+    parts = {math.inf: whole}
+    if whole.largest[2] >= 16:
+        sizes = (size for *_, size in _errors(actual, eager, reference))
+        limits = {limit: _Sums() for limit in _limits_below_huge_values(sizes)}
+        for three in _errors(actual, eager, reference) if limits else ():
+            for limit, sums in limits.items():
+                sums.add(*(one[three[2] < limit] for one in three))
+        parts |= limits
+    for limit, sums in parts.items():
+        error, eager_error, size = (math.sqrt(one / max(sums.count, 1)) for one in sums.squares)
         # What is left may be only zeros, or their rounding errors.
         least = float(limit < math.inf and not 0 < eager_error < _UNRELATED * size)
         among = "" if limit == math.inf else f"among values below {limit:g}, "
         yield _Distance(f"{among}RMS error", error, eager_error, max(size, least))
         # An average hides one wrong value. Gradients are spared: rounding can flip a ReLU in them.
         if not name.startswith("gradient"):
-            error, eager_error, size = (float(part.max()) for part in three)
+            error, eager_error, size = sums.largest
             yield _Distance(f"{among}largest error", error, eager_error, max(size, least))
 
 
-def _limits_below_huge_values(sizes: torch.Tensor) -> Iterator[float]:
+class _Sums:
+    """Of the backend's errors, eager's errors and the reference's sizes, in that order."""
+
+    def __init__(self) -> None:
+        self.count, self.squares, self.largest = 0, [0.0] * 3, [0.0] * 3
+
+    def add(self, *three: torch.Tensor) -> None:
+        self.count += three[0].numel()
+        for k, values in enumerate(three if three[0].numel() else ()):
+            self.squares[k] += float(values.dot(values))
+            self.largest[k] = max(self.largest[k], float(values.max()))
+
+
+def _errors(*three: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
+    """Piece by piece, where eager is finite: the backend's error, eager's, and the size."""
+    largest = min(torch.finfo(three[1].dtype).max, _LARGEST)
+    for piece in pieces(*three):
+        if all(map(is_plainly_finite, piece)) and piece[1].dtype == torch.float32:
+            actual, eager, reference = (one.double().flatten() for one in piece)
+        else:
+            kept = ... if is_plainly_finite(piece[1]) else piece[1].isfinite()
+            actual, eager, reference = (_wide(one[kept]).flatten() for one in piece)
+        if (sizes := reference.abs()).numel() and not sizes.max() < largest:
+            # A mask of the dtype's lowest value is another number in float64.
+            sizes = (reference := reference.where(sizes < largest, eager)).abs()
+        yield (actual - reference).abs(), (eager - reference).abs(), sizes
+
+
+def _limits_below_huge_values(all_sizes: Iterator[torch.Tensor]) -> Iterator[float]:
     """Returns powers of 4 that part ordinary values from far larger ones, such as a mask's.
 
     The lower tail of large values is not parted from them, since it has their rounding errors.
     """
-    if not sizes.max() >= 16:
-        return
     # Bin k holds what is below 4**k.
-    bins = torch.bincount((sizes[sizes > 0].log2() / 2 + 1).clamp(min=0).long()).tolist()
-    below, parted, zeros = 0, -1, bool((sizes == 0).any())
-    for k, count in enumerate(bins[:-3]):
-        below += count
+    counts: Counter[int] = Counter()
+    below, parted, zeros = 0, -1, False
+    for sizes in all_sizes:
+        places = (sizes[sizes > 0].log2() / 2 + 1).clamp(min=0).long()
+        counts.update(dict(enumerate(torch.bincount(places).tolist())))
+        zeros |= bool((sizes == 0).any())
+    bins = [counts[k] for k in range(len(counts))]
+    for k, in_bin in enumerate(bins[:-3]):
+        below += in_bin
         thins_out = below >= 8 and sum(bins[k + 1 : k + 3]) <= below
         wide_gap = (below or zeros) and not any(bins[k + 1 : k + 6])
         if below > parted and (thins_out or wide_gap):
@@ -255,9 +307,15 @@ def _rms(tensor: torch.Tensor) -> float:
     return float(torch.linalg.vector_norm(tensor)) / math.sqrt(tensor.numel())
 
 
+def _finite_squares(tensor: torch.Tensor) -> float:
+    if math.isfinite(norm := float(torch.linalg.vector_norm(tensor))) and tensor.itemsize > 2:
+        return norm**2
+    return float(_wide(tensor.nan_to_num(0, 0, 0)).abs().square().sum())
+
+
 def _typical_size(values: Values, kinds: tuple[str, ...]) -> float:
     sizes = [
-        _rms(value.abs().double().nan_to_num(0, 0, 0))
+        math.sqrt(sum(_finite_squares(part) for (part,) in pieces(value)) / value.numel())
         for name, value in values.items()
         if name.startswith(kinds) and isinstance(value, torch.Tensor)
         if is_inexact(value) and value.numel()

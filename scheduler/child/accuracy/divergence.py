@@ -13,15 +13,15 @@ from typing import Any
 
 import torch
 
+from ..compiler import compile_counters
 from ..errors import CaseFailure
 from ..model.loaded_model import LoadedModel
 from ..model.model_state import ModelState
 from ..protocol import WrongModule
-from .check import check_accuracy
+from .further import check_accuracy
 
 # Of a larger tensor only a sample is kept, since the check holds every value several times.
 _MOST_VALUES = 1 << 16
-_MOST_RECOMPILES = 1 << 14
 _NEVER_CALLED = (torch.nn.ModuleList, torch.nn.ModuleDict)
 # A value's name: its number, its module's number, and whether it goes in or comes out.
 _WATCHED = re.compile(r"(?:output\['|gradient of zeros\.)\d+_(\d+)_(in|out)(?:'\])?")
@@ -32,17 +32,17 @@ def first_wrong_module(
     loaded: LoadedModel, tolerance: float | None, in_gradients: bool
 ) -> WrongModule | None:
     if loaded.program:
-        raise CaseFailure("modules are not watched in a generation, or in a model's own step")
-    # After a graph break, dynamo compiles the one hook anew for each module.
-    torch._dynamo.config.recompile_limit = _MOST_RECOMPILES
-    torch._dynamo.config.accumulated_recompile_limit = _MOST_RECOMPILES
+        raise CaseFailure("modules are not watched in a generation, or in a whole training step")
     modules = dict(loaded.module.named_modules())
     watched = _Watched(loaded.module, in_gradients)
     changed = replace(loaded, module=watched, loss=lambda output: loaded.loss(output["result"]))
     if in_gradients:
         changed = changed.with_rewindable_inputs()
         watched.make_zeros(changed)
-    if (mismatch := check_accuracy(changed, tolerance).mismatch) is None:
+    # After a graph break, dynamo compiles the one hook anew for each module.
+    with compile_counters.any_number_of_recompiles():
+        mismatch = check_accuracy(changed, tolerance).mismatch
+    if mismatch is None:
         return None
     path, message = _blame(mismatch.subject or "", mismatch.message, modules)
     return WrongModule(path, type(modules[path]).__name__, message)

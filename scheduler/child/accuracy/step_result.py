@@ -13,10 +13,13 @@ from typing import Any
 
 import torch
 
-from ..model.model_state import ModelState, identical
+from ..model.model_state import ModelState, identical, is_plain
 from ..state.lazy import finish_lazy_parts, is_lazy
+from ..state.spill import kept_copy
 from ..state.tensors import can_open, parts, walk
 from .closeness import Value, Values
+from .layout import Layout, Tensors, has_memory, layout_of
+from .updates import Gradients
 
 # Keeps float16 gradients from vanishing, as a scaler would, but is the same for every run.
 _LOSS_SCALE = 128.0
@@ -36,6 +39,26 @@ class StepResult:
     # The names of those that were no tensors.
     in_python: set[str] = field(default_factory=set)
     unopened: list[str] = field(default_factory=list)
+    # The very tensors that it returned, until the next call has been set against them.
+    outputs: Tensors = field(default_factory=dict)
+    layout: Layout = field(default_factory=Layout)
+    gradients_used: Gradients = field(default_factory=list)
+
+    def note_layout(self, state: ModelState, earlier: "StepResult | None") -> None:
+        held = {n: x for n, x in state.named() if isinstance(x, torch.Tensor) and has_memory(x)}
+        kept = earlier.outputs if earlier and not state.loaded.spec.uses_cudagraphs else {}
+        self.layout = layout_of(self.outputs, held, kept, earlier.made if earlier else {})
+
+    def add_updates(self, state: ModelState, used: Gradients) -> None:
+        """A weight is far larger than its change, in which an error would not otherwise show."""
+        self.gradients_used = used
+        for path, parameter in state.loaded.module.named_parameters():
+            if gradients := [one[id(parameter)] for one in used if id(parameter) in one]:
+                self.add(f"gradient of {path}", gradients[-1])
+            now, start = self.values.get(f"parameter {path}"), state.as_it_began(parameter)
+            if isinstance(now, torch.Tensor) and start is not None and parameter.requires_grad:
+                change = kept_copy(now, torch.sub, start).to(parameter.dtype)
+                self.add(f"change of parameter {path}", change)
 
     def share_with(self, earlier: "StepResult") -> None:
         """Equal tensors are kept once, since most calls repeat and gradients are large."""
@@ -96,7 +119,7 @@ def _add_gradients(result: StepResult, state: ModelState, scale: float) -> None:
         if is_leaf and value.grad is not None and id(value) not in seen:
             seen.add(id(value))
             path = name.removeprefix("parameter ")
-            result.add(f"gradient of {path}", _copy_of(value.grad / scale))
+            result.add(f"gradient of {path}", _copy_of(value.grad, scale))
 
 
 def _add_output(result: StepResult, output: Any, root: str, own_modules: set[int]) -> None:
@@ -108,6 +131,8 @@ def _add_output(result: StepResult, output: Any, root: str, own_modules: set[int
         result.values[f"the type of {name}"] = _type_of(value)
         if isinstance(value, torch.Tensor):
             result.add(name, _copy_of(value))
+            if has_memory(value):
+                result.outputs[name] = value.detach()
         elif (known := _known_value(value)) is not None:
             result.add(name, known)
             result.in_python.add(name)
@@ -165,7 +190,7 @@ def _holds_nothing(value: Any) -> bool:
     return type(value) is object or isinstance(value, weakref.ref) or is_lazy(value)
 
 
-def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
+def _copy_of(tensor: torch.Tensor, scale: float = 1.0) -> torch.Tensor:
     """The copy is on the CPU, since the device must hold the later runs."""
     tensor = tensor.detach()
     if hasattr(tensor, "full_tensor"):
@@ -175,4 +200,7 @@ def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
         tensor = torch.cat([part.flatten() for part in tensor.unbind()])
     elif tensor.is_quantized or (tensor.is_floating_point() and tensor.itemsize == 1):
         tensor = tensor.dequantize() if tensor.is_quantized else tensor.bfloat16()
-    return tensor.to_dense().resolve_conj().to("cpu", copy=True)
+    tensor = tensor.to_dense().resolve_conj()
+    if is_plain(tensor):
+        return kept_copy(tensor, (lambda one: one / scale) if scale != 1 else None)
+    return (tensor / scale if scale != 1 else tensor).to("cpu", copy=True)

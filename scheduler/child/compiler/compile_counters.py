@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from ....schemas.doubts import Doubt
@@ -168,3 +168,11 @@ def _headline(reason: str) -> str:
     lines = [line.strip() for line in reason.strip().splitlines()]
     explanation = [line for line in lines[1:] if line.startswith("Explanation:")]
     return " ".join(lines[:1] + explanation[:1])[:300]
+
+
+@contextmanager
+def any_number_of_recompiles() -> Iterator[None]:
+    dynamo, most = sys.modules.get("torch._dynamo"), 1 << 14
+    limits = {"recompile_limit": most, "accumulated_recompile_limit": most}
+    with dynamo.config.patch(limits) if dynamo else nullcontext():
+        yield

@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Callable
-from itertools import repeat
 from time import perf_counter_ns
 
 from ..devices import Device
@@ -43,19 +42,19 @@ def time_steps(step: Step, steps: int, device: Device, between: Step | None = No
     return Block([sample / 1e6 for sample in samples_ns], device_samples_ms)
 
 
-def calls_per_loop(call: Step, device: Device) -> int:
-    quickest_ms = min(time_steps(call, _TRIAL_CALLS, device).samples_ms)
+def calls_per_loop(call: Step, device: Device, between: Step | None = None) -> int:
+    quickest_ms = min(time_steps(call, _TRIAL_CALLS, device, between).samples_ms)
     return max(1, round(_LOOP_NS.get(device.type, _GPU_LOOP_NS) / 1e6 / quickest_ms))
 
 
-def time_loops(call: Step, calls: int, loops: int, device: Device) -> Block:
+def time_loops(calls: list[Step], loops: int, device: Device, between: Step | None = None) -> Block:
     """This is for calls too short to time singly: each sample is the mean over one loop."""
 
     def loop() -> None:
-        for _ in repeat(None, calls):
+        for call in calls:
             call()
 
-    block = time_steps(loop, loops, device)
+    block, count = time_steps(loop, loops, device, between), len(calls)
     return Block(
-        [x / calls for x in block.samples_ms], [x / calls for x in block.device_samples_ms]
+        [x / count for x in block.samples_ms], [x / count for x in block.device_samples_ms]
     )

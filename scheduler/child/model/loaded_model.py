@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -31,11 +31,11 @@ def unchanged(region: Callable[..., Any]) -> Callable[..., Any]:
     return region
 
 
-def seed_everything() -> None:
-    torch.manual_seed(_SEED)
-    random.seed(_SEED)
+def seed_everything(seed: int = _SEED) -> None:
+    torch.manual_seed(seed)
+    random.seed(seed)
     if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(_SEED)
+        numpy.random.seed(seed)
 
 
 def default_loss(output: Any) -> torch.Tensor:
@@ -116,6 +116,8 @@ class LoadedModel:
     program: Callable[["LoadedModel", ChangeRegion], Callable[..., Any]] | None = None
     # Those that the program steps.
     optimizers: Optimizers | None = None
+    # Calls the model's `example_inputs` again.
+    make_inputs: Callable[[], Any] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.loss, _LossOfMore):
@@ -127,14 +129,15 @@ class LoadedModel:
         module = built_module(code, spec)
         seed_everything()
         if spec.input_file:
-            inputs = input_sets.read(spec.input_file, spec.input_index)
+            make, inputs = None, input_sets.read(spec.input_file, spec.input_index)
         else:
-            inputs = code.required_hook("example_inputs", spec)(spec.batch_size)
-        args, kwargs = _as_arguments(inputs)
+            make = partial(code.required_hook("example_inputs", spec), spec.batch_size)
+            inputs = make()
+        args, kwargs = as_arguments(inputs)
         # Seeded random inputs have none: their bits may differ between processors and releases.
         checksum = input_sets.checksum((args, kwargs)) if spec.input_set else None
         module.train(spec.training and not spec.eval_mode)
-        loaded = cls(spec, module, args, kwargs, input_checksum=checksum)
+        loaded = cls(spec, module, args, kwargs, input_checksum=checksum, make_inputs=make)
         loaded = replace(loaded, is_lone_input=isinstance(inputs, torch.Tensor))
         return (loaded._ready_to_train(code) if spec.training else loaded).placed()
 
@@ -188,6 +191,12 @@ class LoadedModel:
     def inputs(self) -> list[torch.Tensor]:
         return tensors_in((self.args, self.kwargs))
 
+    def inputs_from_seed(self, seed: int) -> list[torch.Tensor]:
+        """Returns the tensors of other example inputs, or none if there is only the one set."""
+        seed_everything(seed)
+        made = tensors_in(as_arguments(self.make_inputs())) if self.make_inputs else []
+        return [*{id(one): one.detach() for one in made if one.layout == torch.strided}.values()]
+
     @property
     def leaves(self) -> list[torch.Tensor]:
         """A backward pass gives each of these a gradient."""
@@ -215,7 +224,7 @@ class LoadedModel:
     def with_batch_found(self, code: ModelCode) -> tuple["LoadedModel", list[Doubt]]:
         """Finds the batch in the inputs. Also returns what is in doubt about it."""
         spec, size = self.spec, self.spec.batch_size
-        shapes = [list(tensor.shape) for tensor in self.inputs]
+        shapes = [_shape(tensor) for tensor in self.inputs]
         dynamic, leads = spec.dynamic == "batch", any(shape[:1] == [size] for shape in shapes)
         doubts, dimensions = [], [[k for k, n in enumerate(s) if n == size] for s in shapes]
         # A length may equal the size by chance: ask for another, and see which lengths follow.
@@ -250,18 +259,23 @@ class LoadedModel:
         return replace(self, batch_dimensions=(*dimensions,), batch_size_in_doubt=in_doubt), doubts
 
 
+def _shape(tensor: torch.Tensor) -> list[int]:
+    """The parts of a nested tensor differ in size, so only their number is known."""
+    return [tensor.size(0)] if tensor.is_nested else list(tensor.shape)
+
+
 def _shapes_at(size: int, code: ModelCode, spec: Spec) -> list[list[int]] | None:
     """Returns None if the model has its inputs at one size only."""
     if spec.input_file:
         return None
     try:
-        inputs = _as_arguments(code.required_hook("example_inputs", spec)(size))
+        inputs = as_arguments(code.required_hook("example_inputs", spec)(size))
     except Exception:
         return None
-    return [list(tensor.shape) for tensor in tensors_in(inputs)]
+    return [_shape(tensor) for tensor in tensors_in(inputs)]
 
 
-def _as_arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def as_arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(inputs, Mapping):
         return (), dict(inputs)
     if isinstance(inputs, tuple | list):

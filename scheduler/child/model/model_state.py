@@ -5,13 +5,16 @@ others pointing at the original.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
 
 from ..state.snapshot import Snapshot
+from ..state.spill import count_unless_finite, fill, kept_copy, pieces
 from ..state.tensors import (
     attributes,
     can_open,
@@ -22,12 +25,9 @@ from ..state.tensors import (
     walk,
 )
 from .loaded_model import LoadedModel, seed_everything
+from .other_inputs import Vary
 
 _TORCHS_OWN = frozenset(vars(torch.nn.Module()))
-# About what some optimizer steps do, so that a graph which keeps its first weights shows.
-TRAINED_WEIGHTS = 31 / 32
-
-Vary = Callable[[torch.Tensor], torch.Tensor]
 
 
 class ModelState:
@@ -38,8 +38,11 @@ class ModelState:
             args, kwargs = map_tensors(torch.clone, (loaded.args, loaded.kwargs))
             with loaded.autocast():
                 loaded.eager(*args, **kwargs)
-        root = loaded.module if with_attributes else None
-        self._module = _Saved(root, (value for _, value in self._in_module()))
+        steps = loaded.optimizers.each if loaded.optimizers and loaded.spec.compile_step else []
+        self._optimizers = steps
+        root = [loaded.module if with_attributes else None, *map(_kept_by, steps)]
+        held_by_model = (*self._in_module(), *self._in_optimizers())
+        self._module = _Saved(root, (value for _, value in held_by_model))
         inputs = (value for _, value in self._in_inputs() if id(value) not in self._module.tensors)
         self._inputs = _Saved((loaded.args, loaded.kwargs, loaded.targets), inputs)
         self._in_float64 = False
@@ -47,15 +50,18 @@ class ModelState:
         self._given = {
             key: one.copy for key, one in (self._module.tensors | self._inputs.tensors).items()
         }
-        self._varied: dict[Vary, dict[int, torch.Tensor]] = {}
-        self._trained: dict[int, torch.Tensor] = {}
+        # The copies of what each `Vary` gave, so that every run is compared with the same ones.
+        self._varied: weakref.WeakKeyDictionary[Vary, dict[int, torch.Tensor]]
+        self._varied = weakref.WeakKeyDictionary()
         held = dict(self.named())
         self._numbers = {name: value for name, value in held.items() if type(value) in (int, float)}
         # Here `torch.empty` gives NaN, so a cache that is made by it begins so.
         self.begun_as_nan = {
             name
             for name, value in held.items()
-            if isinstance(value, torch.Tensor) and is_plain(value) and value.isnan().any()
+            if isinstance(value, torch.Tensor)
+            and is_plain(value)
+            and count_unless_finite(torch.isnan, value)
         }
 
     def named(self) -> Iterator[tuple[str, Any]]:
@@ -66,6 +72,16 @@ class ModelState:
         for path, value in self._in_module():
             yield f"{kinds.get(id(value), 'attribute')} {path[1:]}", value
         yield from self._in_inputs()
+        yield from self._in_optimizers()
+
+    @property
+    def writable_inputs(self) -> list[torch.Tensor]:
+        """A `Vary` is given these, targets included, by their numbers here."""
+        return [saved.tensor for saved in self._inputs.tensors.values() if saved.is_writable]
+
+    def as_it_began(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        saved = self._module.tensors.get(id(tensor))
+        return saved.copy if saved and is_plain(tensor) else None
 
     def untouched(self, tensor: torch.Tensor) -> torch.Tensor | str | None:
         """If the tensor is unchanged, this returns its saved copy, so that no run needs another."""
@@ -101,57 +117,101 @@ class ModelState:
         seed_everything()
 
     def _vary(self, vary: Vary) -> None:
+        tensors, copies = self.writable_inputs, self._varied.setdefault(vary, {})
+        numbers = iter(range(len(tensors)))
+
         def change(tensor: torch.Tensor) -> torch.Tensor:
             # At another address, since a replayed graph may go on reading the first.
-            return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(vary(tensor))
+            new = vary.inputs(next(numbers), tensor)
+            if new.shape == tensor.shape:
+                return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(new)
+            order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+            place = torch.empty_permuted(new.shape, order, dtype=new.dtype, device=new.device)
+            return place.copy_(new)
 
-        copies = self._varied.setdefault(vary, {})
-        tensors = (saved.tensor for saved in self._inputs.tensors.values() if saved.is_writable)
         for tensor, varied in change_together(change, tensors):
             tensor.data = varied
-            self._given[id(tensor)] = copies.setdefault(id(tensor), varied.to("cpu", copy=True))
-        for key, saved in self._module.tensors.items():
+            self._given[id(tensor)] = copies.setdefault(id(tensor), kept_copy(varied))
+        for key, saved in self._module.tensors.items() if self.loaded.spec.training else ():
             trained = isinstance(saved.tensor, torch.nn.Parameter) and saved.tensor.requires_grad
-            if self.loaded.spec.training and trained and saved.is_writable:
-                if key not in self._trained:
-                    self._trained[key] = saved.copy * TRAINED_WEIGHTS
-                self._given[key] = self._trained[key]
-                saved.tensor.data.copy_(self._trained[key])
+            if vary.weights and trained and saved.is_writable:
+                if key not in copies:
+                    copies[key] = kept_copy(saved.copy, vary.weights)
+                self._given[key] = copies[key]
+                fill(saved.tensor.data, copies[key])
 
     def _cast(self, held: "_Saved") -> None:
         if self._in_float64:
-            tensors = (saved.tensor for saved in held.tensors.values())
-            inexact = (one for one in tensors if one.is_floating_point() or one.is_complex())
-            for tensor, wide in change_together(_widened, inexact):
+            inexact = [one for one in held.tensors.values() if _is_inexact(one.tensor)]
+            # A call's inputs may have been varied, so they are not what was saved.
+            rest = [one.tensor for one in inexact if held is self._inputs or not one.widen_alone()]
+            for tensor, wide in change_together(lambda one: one.to(_wide_dtype(one)), rest):
                 tensor.data = wide
 
+    def _in_optimizers(self) -> Iterator[tuple[str, Any]]:
+        paths = self.loaded.module.named_parameters() if self._optimizers else ()
+        for path, parameter in paths:
+            for optimizer in self._optimizers:
+                yield from walk(optimizer.state.get(parameter, {}), f"optimizer's state of {path}")
+
     def _in_module(self) -> Iterator[tuple[str, Any]]:
-        return walk(self.loaded.module, "", _module_parts)
+        return walk(self.loaded.module, "", module_parts)
 
     def _in_inputs(self) -> Iterator[tuple[str, Any]]:
         for key, value in [*enumerate(self.loaded.args), *self.loaded.kwargs.items()]:
-            yield from walk(value, f"input[{key!r}]", _module_parts)
+            yield from walk(value, f"input[{key!r}]", module_parts)
         if self.loaded.targets is not None:
-            yield from walk(self.loaded.targets, "input targets", _module_parts)
+            yield from walk(self.loaded.targets, "input targets", module_parts)
 
 
 def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
     """Compares shapes and values, and takes NaN as equal to NaN."""
-    one, other = one.detach(), other.to(one.device, one.dtype)
-    return torch.equal(one, other) or (
-        one.shape == other.shape and bool(((one == other) | (one != one) & (other != other)).all())
-    )
+    if one.shape != other.shape:
+        return False
+    for own, its in pieces(one.detach(), other):
+        its = its.to(own.device, own.dtype)
+        if not (torch.equal(own, its) or ((own == its) | (own != own) & (its != its)).all()):
+            return False
+    return True
 
 
 class _SavedTensor:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self._memory, self._tracked = tensor, tensor.data, tensor.requires_grad
         plain = is_plain(tensor)
-        self.copy = self._memory.to("cpu", copy=True) if plain else self._memory.clone()
+        self.copy = kept_copy(self._memory) if plain else self._memory.clone()
         self._version = None if plain else tensor._version
         # An expanded tensor has many values in one place.
         dimensions = zip(tensor.shape, tensor.stride(), strict=True) if plain else [(2, 0)]
         self.is_writable = all(stride or size < 2 for size, stride in dimensions)
+        self.is_alone = False
+        self._released: weakref.ref[torch.UntypedStorage] | None = None
+
+    def widen_alone(self) -> bool:
+        """If no other tensor shares its memory, that is given up until it is restored."""
+        memory = self._memory
+        if not (self.is_alone and self.is_writable and memory.storage_offset() == 0):
+            return False
+        form, device = torch.empty_like(memory, device="meta"), memory.device
+        if form.stride() != memory.stride():
+            return False
+        self._released, self._memory = weakref.ref(memory.untyped_storage()), form
+        self.tensor.data = memory.new_empty(0)
+        del memory
+        self.tensor.data = fill(
+            torch.empty_like(form, dtype=_wide_dtype(form), device=device), self.copy
+        )
+        return True
+
+    def _take_back(self, released: "weakref.ref[torch.UntypedStorage]") -> None:
+        """The old memory is used again if it still lives, as when a closure holds a view of it."""
+        form = self._memory
+        self.tensor.data = memory = torch.empty(0, dtype=form.dtype, device=self.tensor.device)
+        if (storage := released()) is None:
+            memory = fill(torch.empty_like(form, device=memory.device), self.copy)
+        else:
+            memory.set_(storage, 0, form.shape, form.stride())
+        self._memory, self._released = memory, None
 
     def is_changed(self) -> bool:
         if self._version is None:
@@ -160,6 +220,10 @@ class _SavedTensor:
 
     def restore(self) -> None:
         tensor = self.tensor
+        if tensor.is_leaf:
+            tensor.grad = None
+        if self._released:
+            self._take_back(self._released)
         if tensor.requires_grad and not self._tracked:
             # A step wrote a value with a history into it. A view follows its base.
             (tensor if tensor._base is None else tensor._base).detach_()
@@ -169,7 +233,7 @@ class _SavedTensor:
             tensor.detach().copy_(self.copy)
             self._version = tensor._version
         elif self.is_writable and self.is_changed():
-            self._memory.copy_(self.copy)
+            fill(self._memory, self.copy)
 
 
 class _Saved:
@@ -185,6 +249,10 @@ class _Saved:
                 with suppress(TypeError):
                     if isinstance(item, Iterator) and not can_open(item):
                         self._iterators.append((value, name, copy.copy(item)))
+        plain = [one for one in self.tensors.values() if is_plain(one.tensor)]
+        users = Counter(one.tensor.untyped_storage().data_ptr() for one in plain)
+        for one in plain:
+            one.is_alone = users[one.tensor.untyped_storage().data_ptr()] == 1
 
     def restore(self) -> dict[int, torch.Tensor]:
         """Returns the copy of each tensor, by its id."""
@@ -196,7 +264,7 @@ class _Saved:
         return {key: saved.copy for key, saved in self.tensors.items()}
 
 
-def _module_parts(value: Any) -> list[tuple[str, Any]]:
+def module_parts(value: Any) -> list[tuple[str, Any]]:
     """Returns a module's parts under the names that its `state_dict` would give them."""
     if not isinstance(value, torch.nn.Module):
         return parts(value)
@@ -212,5 +280,13 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (special or own_operators)
 
 
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+def _kept_by(optimizer: torch.optim.Optimizer) -> list[Any]:
+    return [optimizer.state, optimizer.param_groups]
+
+
+def _is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _wide_dtype(tensor: torch.Tensor) -> torch.dtype:
+    return torch.complex128 if tensor.is_complex() else torch.float64

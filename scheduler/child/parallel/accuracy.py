@@ -12,14 +12,15 @@ from dataclasses import replace
 import torch
 from torch.distributed.tensor import DTensor
 
-from ..accuracy.check import AccuracyCheck
 from ..accuracy.closeness import NotClose, Values, check_close
 from ..accuracy.draws import Draws
+from ..accuracy.further import WholeCheck
 from ..accuracy.step_result import StepResult
 from ..errors import Skip
 from ..model.loaded_model import LoadedModel
 from ..model.model_code import ModelCode
-from ..model.model_state import ModelState, Vary, identical
+from ..model.model_state import ModelState, identical
+from ..model.other_inputs import Vary
 from ..protocol import WITHOUT_REFERENCE
 from ..state.tensors import raw_bytes
 from . import arrangement
@@ -33,7 +34,7 @@ _OF_ONE_RANK = ("output", "loss", "input", "gradient of input")
 
 def check_for(
     world: World, batches: Batches, own: LoadedModel, code: ModelCode, tolerance: float | None
-) -> AccuracyCheck:
+) -> WholeCheck:
     """`own` is the model as its code built it, with this rank's batch."""
     own = own.with_rewindable_inputs()
     if arrangement.is_ours_to_arrange(own):
@@ -41,7 +42,7 @@ def check_for(
     return _AgainstEagerRanks(world, SpreadState(arrangement.arranged(own, code)), tolerance)
 
 
-class _RankCheck(AccuracyCheck):
+class _RankCheck(WholeCheck):
     """Every rank makes the same calls whatever it finds, since the others would wait for it."""
 
     def __init__(self, world: World, state: ModelState, tolerance: float | None, name: str):
@@ -163,6 +164,9 @@ class _AgainstEagerRanks(_RankCheck):
     def _ways_to_vary(self) -> list[Vary]:
         """Only the mildest is tried, since a rank that refused would leave others waiting."""
         return super()._ways_to_vary()[-1:]
+
+    def _can_begin_again(self) -> bool:
+        return False
 
     def _references_on_equal_draws(self) -> list[Values]:
         raise NotClose("the model arranges its own ranks, so one process cannot run it")

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from ..model.loaded_model import LoadedModel
-from ..model.model_state import TRAINED_WEIGHTS, ModelState, Vary
+from ..model.model_state import ModelState
+from ..model.other_inputs import Vary
 from ..state.snapshot import Snapshot
 
 
@@ -57,9 +58,9 @@ class SpreadState(WholeState):
             torch.Tensor.copy_(*self._untrained.pop())
         for parameter in self._inner.parameters():
             parameter.grad = None
-            if vary and self.loaded.spec.training and parameter.requires_grad:
+            if vary and vary.weights and self.loaded.spec.training and parameter.requires_grad:
                 self._untrained.append((parameter, parameter.detach().clone()))
-                parameter.mul_(TRAINED_WEIGHTS)
+                parameter.copy_(vary.weights(parameter))
         super().begin_call(vary)
 
     def _in_module(self) -> Iterator[tuple[str, Any]]:

@@ -22,6 +22,7 @@ from ..state.memory import bytes_of, tensors_held_by
 from ..state.snapshot import Snapshot
 from . import programs
 from .base import Workload
+from .carried import Carried
 from .programs.generation import GreedyGeneration
 
 
@@ -31,6 +32,9 @@ class Inference(Workload):
         self.loaded = loaded.with_rewindable_inputs()
         self._snapshot = self._take_snapshot()
         self._changes_inputs = False
+        # A program begins each step afresh by itself, and ranks may not take steps of their own.
+        is_one_call = not (loaded.program or self.spec.parallel or self.spec.own_step)
+        self._carried = Carried(self.loaded) if is_one_call else None
         # Until the first output has shown otherwise.
         self._is_lazy = True
         self._read: list[torch.UntypedStorage] = []
@@ -43,11 +47,19 @@ class Inference(Workload):
         return partial(forward, *self.loaded.args, **self.loaded.kwargs)
 
     def time(self, side: Side, steps: int, device: Device) -> Block:
-        between = self._snapshot.restore if self._changes_inputs else None
+        carries = self._carried and self._carried.must_be_put_back
+        between = self._put_back if self._changes_inputs or carries else None
         return time_steps(self.step(side), steps, device, between)
 
     def restore_inputs(self) -> None:
+        self._put_back()
+        if self._carried:
+            self._carried.look()
+
+    def _put_back(self) -> None:
         self._changes_inputs |= self._snapshot.restore()
+        if self._carried:
+            self._carried.put_back()
 
     def resident_bytes(self) -> int:
         return bytes_of(self._resident(), self._read, self.spec.device)
@@ -77,6 +89,10 @@ class Inference(Workload):
             return super().observe()
         self._read = seen.held_storages()
         self._doubts += seen.doubts(self.spec)
+        if self._carried:
+            self._put_back()
+            self._carried.look_if_idle(self._read)
+            self._doubts += self._carried.doubts
         flops, arithmetic = self._flops(counter), seen.arithmetic(self.spec)
         return replace(self._observed(seen.threads), flops=flops, arithmetic=arithmetic)
 

@@ -128,9 +128,7 @@ class OwnTraining(Training):
 
     @cached_property
     def _whole_step(self) -> Callable[..., Any]:
-        # With its regions as well, for where dynamo gives the step up, as at a backward in a loop.
-        whole = programs.compiled(self.loaded, programs.under_backend(self.loaded))
-        return cudagraphs.as_one_step(whole, self.spec)
+        return cudagraphs.as_one_step(programs.whole_step(self.loaded), self.spec)
 
     def _train(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return forward(*args, **kwargs)

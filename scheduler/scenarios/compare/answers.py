@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from benchfleet.scheduler.child.protocol import Answers
 from benchfleet.scheduler.scenarios.compare.checkouts import ARM_NAMES
@@ -13,6 +14,9 @@ from benchfleet.scheduler.worker.process.case_process import AnyProcess
 from benchfleet.schemas.evidence import Cause
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.text import headline_of
+
+# An answer is that of one pass, with no update of the weights.
+_ONE_PASS: dict[str, Any] = {"kind": "accuracy", "compile_step": False}
 
 
 def check_answers(parts: list[Attempt], caches: list[Path | None]) -> Answers:
@@ -26,7 +30,7 @@ def check_answers(parts: list[Attempt], caches: list[Path | None]) -> Answers:
         def process(side: int) -> AbstractContextManager[AnyProcess]:
             nonlocal current
             current = side
-            return parts[side].loaded(caches[side], kind="accuracy", same_start=f"{folder}/start")
+            return parts[side].loaded(caches[side], same_start=f"{folder}/start", **_ONE_PASS)
 
         found = Answers()
         try:
@@ -49,7 +53,7 @@ def cause_of(answers: Answers, candidate: Callable[[], Attempt]) -> Cause:
     module, stage = answers.module, ""
     if module is None and (part := candidate()).setting.backend != "eager":
         stage, in_gradients = f"{part.setting.backend}: ", "gradient" in (answers.difference or "")
-        with suppress(CaseEnded, Crowded), part.loaded(kind="accuracy") as process:
+        with suppress(CaseEnded, Crowded), part.loaded(**_ONE_PASS) as process:
             module = process.commands.first_wrong_module(part.resolved.tolerance, in_gradients)
     if module is None:
         return Cause("divergence", f"{stage}outside any module", detail=answers.difference)

@@ -11,6 +11,7 @@ from typing import Any
 from ...compiler import backends, compile_counters
 from ...model.loaded_model import LoadedModel
 from ...model.model_code import ModelCode
+from ...model.optimizers import Optimizers
 from ...protocol import Spec
 from . import generation, training_step
 
@@ -25,6 +26,19 @@ def build(code: ModelCode, spec: Spec) -> LoadedModel:
     if spec.training and code.step:
         return training_step.build(code, spec)
     return LoadedModel.build(code, spec)
+
+
+def ready_to_check(loaded: LoadedModel) -> LoadedModel:
+    """Under --compile-step the check needs the whole step, as a model's own step already is."""
+    if loaded.program or not loaded.spec.compile_step:
+        return loaded
+    optimizers = Optimizers.of(loaded.spec, loaded.module, loaded.own_optimizer)
+    return training_step.with_usual_step(loaded, optimizers)
+
+
+def whole_step(loaded: LoadedModel) -> Callable[..., Any]:
+    """With its regions as well, for where dynamo gives the step up, as at a backward in a loop."""
+    return compiled(loaded, under_backend(loaded))
 
 
 def under_backend(loaded: LoadedModel) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ...errors import CaseFailure
-from ...model.loaded_model import ChangeRegion, LoadedModel, unchanged
+from ...model.loaded_model import ChangeRegion, LoadedModel, as_arguments, unchanged
 from ...model.model_code import ModelCode
 from ...model.optimizers import Optimizers
 from ...protocol import Spec
@@ -29,8 +29,27 @@ def build(code: ModelCode, spec: Spec) -> LoadedModel:
 
 
 def with_step(loaded: LoadedModel, step: Callable[..., Any], optimizers: Optimizers) -> LoadedModel:
-    kind = _Checked if loaded.spec.kind == "accuracy" else TrainingStep
+    kind: type[TrainingStep] = TrainingStep
+    if loaded.spec.kind == "accuracy":
+        kind = _Checked if loaded.spec.compile_step else _WithoutUpdates
     return replace(loaded, program=partial(kind, step, optimizers), optimizers=optimizers)
+
+
+def with_usual_step(loaded: LoadedModel, optimizers: Optimizers) -> LoadedModel:
+    """The step is the one that is timed for a model that has none of its own."""
+    device = loaded.spec.device
+
+    def step(model: Any, inputs: Any, loss: Callable[[Any], torch.Tensor], **_: Any) -> Any:
+        args, kwargs = as_arguments(inputs)
+        output = model(*args, **kwargs)
+        value = loss(list(output) if isinstance(output, Iterator) else output)
+        with torch.autocast(device, enabled=False):
+            value.backward()
+            for optimizer in optimizers.each:
+                optimizer.step()
+        return value.detach()
+
+    return with_step(loaded, step, optimizers)
 
 
 class TrainingStep:
@@ -68,6 +87,14 @@ class TrainingStep:
 
 
 class _Checked(TrainingStep):
+    def _autocast(self) -> AbstractContextManager[Any]:
+        """The check has entered autocast already, unless this call is its float64 reference."""
+        device = self._loaded.spec.device
+        enabled, dtype = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
+        return torch.autocast(device, dtype, enabled, cache_enabled=False)
+
+
+class _WithoutUpdates(_Checked):
     """It changes no weight, and leaves each with the gradients that its updates would have used."""
 
     def __init__(self, *args: Any) -> None:
@@ -89,12 +116,6 @@ class _Checked(TrainingStep):
             if parameter.grad is not None:
                 self._used[parameter] = parameter.grad + self._used.get(parameter, 0)
         return loss
-
-    def _autocast(self) -> AbstractContextManager[Any]:
-        """The check has entered autocast already, unless this call is its float64 reference."""
-        device = self._loaded.spec.device
-        enabled, dtype = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
-        return torch.autocast(device, dtype, enabled, cache_enabled=False)
 
 
 class StandIn:

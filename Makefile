@@ -3,7 +3,7 @@ EXTRAS ?= dev
 BIN := .venv/bin
 NEWEST := .venv-newest/bin
 
-.PHONY: install demo test test-fast test-newest test-device test-hosts lint offline-wheels wheel zoo
+.PHONY: install demo test test-fast test-newest test-device test-hosts lint offline-wheels reference wheel zoo
 install: .venv/installed-$(EXTRAS)
 
 .venv/installed-$(EXTRAS): pyproject.toml
@@ -11,8 +11,18 @@ install: .venv/installed-$(EXTRAS)
 	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
 
-demo: install
+# The product alone, without the tools that its tests need.
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+demo: .venv/installed
 	$(BIN)/benchfleet run --suite smoke
+	@printf '%s\n' '' 'Next, run `source .venv/bin/activate`, and try:' \
+		'  benchfleet query results "select model, latency_ms, speedup from results"' \
+		"  benchfleet run --only 'script:train.py' --training    # in your own repository" \
+		'docs/guides/own-model.md goes on from there.'
 
 # It compiles first, since tests start hundreds of interpreters that may not cache bytecode.
 define run_tests
@@ -48,6 +58,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: install
+	$(BIN)/python scripts/write_reference.py
 
 wheel: install
 	scripts/check-wheel.sh

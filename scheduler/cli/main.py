@@ -24,6 +24,14 @@ COMMANDS = {
     **{name: name for name in ("repro", "prune")},
     "search-batch-size": "search",
 }
+COMMANDS_BY_JOB = {
+    "Measure": ("run", "plan", "search-batch-size", "bench", "doctor"),
+    "Judge a change": ("compare", "gate", "bisect"),
+    "Find the cause": ("explain", "repro", "logs"),
+    "Read results": ("summary", "query", "history", "report", "status"),
+    "Keep results": ("merge", "import", "export", "prune"),
+    "Look after models": ("list", "validate", "bundle"),
+}
 # They start no process, and end within seconds.
 _SHORT_COMMANDS = ("list", "plan", "validate", "gate")
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -41,6 +49,14 @@ class _Commands(click.Group):
         module = importlib.import_module(f".commands.{COMMANDS[cmd_name]}", __package__)
         command: click.Command = getattr(module, f"{cmd_name}_command".replace("-", "_"))
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for job, names in COMMANDS_BY_JOB.items():
+            commands = (self.get_command(ctx, name) or self for name in names)
+            lines = [(f"{one.name:{width}}", one.get_short_help_str(200)) for one in commands]
+            with formatter.section(job):
+                formatter.write_dl(lines)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if not (args[0] in COMMANDS or args[0].startswith("-") or ctx.resilient_parsing):
@@ -62,7 +78,10 @@ def _without_slow_searches() -> Iterator[None]:
         gc.enable()
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="benchfleet")
 @click.pass_context
 def main(context: click.Context) -> None:

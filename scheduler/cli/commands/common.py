@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from benchfleet.scheduler.cli.flags import help as flag_help
 from benchfleet.scheduler.cli.flags import refused
 from benchfleet.scheduler.cli.output.messages import say, warn
 from benchfleet.scheduler.driver.interruption import Interruption
@@ -33,6 +34,14 @@ class Command(click.Command):
             if parameter.type is click.STRING and _names_a_path(parameter):
                 # It checks nothing, but lets the shell complete it.
                 parameter.type = click.Path(readable=False)
+        if flag_help.has_many_flags(self):
+            self.params.append(flag_help.help_all_option())
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if flag_help.has_many_flags(self):
+            flag_help.write_flags(ctx, formatter)
+        else:
+            super().format_options(ctx, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         learn(os.environ)

@@ -43,6 +43,10 @@ def run_command(
 ) -> ExitCode:
     """Run a suite, or one partition of it, and store a row for every case.
 
+    \b
+      benchfleet run --zoo bench --training
+      benchfleet run --only 'script:train.py --config small.yaml' --accuracy
+
     Flags override the suite. Exits 1 if a case failed, and 3 if rows are missing or nothing was
     measured.
     """
@@ -64,6 +68,10 @@ def run_command(
 @click.pass_obj
 def compare_command(interrupted: Interruption, /, output_format: str, **flags: Any) -> ExitCode:
     """Time a baseline and a candidate in turns, and give each case a verdict.
+
+    \b
+      benchfleet compare --against main --zoo bench --explain
+      benchfleet compare --candidate-with torch==2.16.0 --zoo bench
 
     The other flags are those of `run`, and hold for both. Exits 1 if a case regressed, broke or
     differs, and 3 if one is inconclusive. With --accuracy, any change in the answers fails.

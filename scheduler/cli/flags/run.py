@@ -82,14 +82,14 @@ _WHAT = [
 ]
 _WHERE = [
     click.option("--total-partitions", type=click.IntRange(1, 100_000), metavar="N",
-                 help="[default: the number of workers; in plan, 1]"),
+                 help="Split the models into N shards.  [default: one for each worker]"),
     click.option("--partition-id", type=click.IntRange(min=0), metavar="K",
                  help="Run only this partition, from 0 to N-1."),
     _choice("--strategy", ["balanced", "contiguous"], "How to split.  [default: balanced]"),
     click.option("--history", multiple=True, metavar="PATH",
                  help="Take costs from these results, or from upstream's CSV."),
     click.option("--workers", type=COUNT, metavar="N",
-                 help="[default: one for each GPU, else for each socket]"),
+                 help="How many.  [default: one for each GPU, else for each socket]"),
     list_option("--device-index", item=click.IntRange(min=0), metavar="I", help="Only this GPU."),
     click.option("--device-name", metavar="NAME", help="Use only cards of this type."),
     _choice("--executor", ["ray", "local"], "local needs no Ray.  [default: ray]"),

@@ -10,7 +10,12 @@ def figures(case):
     if setting.generate:
         return {"latency_ms": 99.0, "ttft_ms": setting.prompt_tokens / 2, "tpot_ms": 1.0}
     if size := setting.world_size:
-        return {"latency_ms": 5.0, "throughput_per_s": 100.0 + 80 * (size - 1)}
+        rate = 100.0 + 80 * (size - 1)
+        return {
+            "latency_ms": 5.0,
+            "throughput_per_s": rate,
+            "scaling_efficiency": rate / size / 100,
+        }
     return {"latency_ms": setting.params["<b>n"] / 4}
 
 
@@ -31,6 +36,10 @@ def test_whatever_was_swept_is_drawn(open_report):
     assert drawn(page, "curves") == [[64, 128, 512], [16, 32, 128]]
     assert page.text_content("#curves .xtitle") == "<b>n"
     assert drawn(page, "scaling") == [[1, 2, 4], [100, 180, 340]]
+    assert page.locator("#scaling .textpoint").all_text_contents()[-1].startswith("85")
+    type_filter(page, "-n=128")
+    assert drawn(page, "curves") == [[64, 512], [16, 128]]
+    type_filter(page, "")
     page.select_option("#curves select", index=1)
     assert drawn(page, "curves") == [[8, 16], [4, 8]]
     type_filter(page, "absent")

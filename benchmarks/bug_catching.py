@@ -54,6 +54,7 @@ class Bug:
     report: str
     kind: str
     flags: tuple[str, ...]
+    may_raise: bool
 
     @property
     def source(self) -> Path:
@@ -61,15 +62,16 @@ class Bug:
 
     def is_caught_by(self, outcome: str) -> bool:
         """A model that fails for some other reason is not a catch."""
-        if self.kind == "error":
-            return outcome in {"failed", "crashed", "fail_to_run"}
+        if outcome in {"failed", "crashed", "fail_to_run"}:
+            return self.may_raise
         return outcome in {"accuracy_failed", "fail_accuracy"}
 
 
 def read_bug(source: Path) -> Bug:
     code = runpy.run_path(str(source))
     (report,) = re.findall(r"pytorch#\d+", code["__doc__"])
-    return Bug(source.parent.name, report, code["KIND"], tuple(code["FLAGS"].split()))
+    may_raise = code.get("MAY_RAISE", code["KIND"] == "error")
+    return Bug(source.parent.name, report, code["KIND"], tuple(code["FLAGS"].split()), may_raise)
 
 
 def warm_up() -> None:

@@ -5,6 +5,8 @@ from torch import nn
 
 KIND = "dtype"
 FLAGS = ""
+# A check makes inductor draw as eager does, and the wrong type then trips one of its assertions.
+MAY_RAISE = True
 
 
 class Policy(nn.Module):

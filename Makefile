@@ -45,7 +45,7 @@ test-newest:
 
 # It installs nothing, since a card's host may have no network.
 test-device:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/check_device.py
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/check_device.py $(ARGS)
 
 offline-wheels:
 	scripts/pack-wheels.sh $(PYTHON) $(FOR)

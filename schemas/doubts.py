@@ -18,7 +18,8 @@ _ALL = (*_TIMED, "peak_memory_bytes", ACCURACY)
 DoubtCode = Literal[
     "busy_machine", "frozen", "throttled", "shared_card", "shared_core", "arms_apart",
     "doubtful_sizes", "unsettled", "wide_interval", "skipped_updates", "lagging_rank",
-    "empty_cache", "doubtful_scaling", "slow_machine",
+    "empty_cache", "doubtful_scaling", "slow_machine", "recorded_again", "sides_apart",
+    "unguarded", "unguarded_start",
     "own_threads", "eager_not_eager", "no_collective", "unshared_gradients",
     "other_precision", "idle_amp", "idle_tf32", "other_layout", "not_finite", "diverged",
     "other_batch_size", "unknown_batch", "static_batch", "other_detections",
@@ -45,17 +46,20 @@ _CODES_BY_REACH: dict[Reach, tuple[DoubtCode, ...]] = {
         "busy_machine", "frozen", "throttled", "shared_card", "shared_core", "arms_apart",
         "doubtful_sizes", "lagging_rank", "slow_machine",
     ),
-    Reach(_STEP, lasting=False): ("unsettled", "wide_interval", "skipped_updates"),
+    Reach(_STEP, lasting=False): (
+        "unsettled", "wide_interval", "skipped_updates", "recorded_again",
+    ),
     # These speak of figures that no verdict rests on.
     Reach((), lasting=False): ("empty_cache", "doubtful_scaling"),
-    Reach(("speedup",), lasting=True): ("eager_not_eager",),
+    Reach(("speedup",), lasting=True): ("eager_not_eager", "sides_apart"),
+    Reach(STARTS, lasting=True): ("unguarded_start",),
     Reach(_TIMED, lasting=True): (
         "own_threads", "no_collective", "unshared_gradients", "carried_state",
     ),
     Reach(_ALL, lasting=True): (
         "other_precision", "idle_amp", "idle_tf32", "other_layout", "not_finite", "diverged",
         "other_batch_size", "unknown_batch", "static_batch", "other_detections",
-        "without_cudagraphs", "partly_compiled", "unobserved",
+        "without_cudagraphs", "partly_compiled", "unobserved", "unguarded",
         "rule_precision", "rule_amp_dtype", "rule_cudagraphs", "rule_shapes", "rule_train_mode",
         "rule_eager",
     ),

@@ -8,7 +8,7 @@ from .status import Status
 # fmt: off
 FailureCode = Literal[
     # It was skipped, or never ran.
-    "refused", "not_reached",
+    "refused", "not_reached", "unavailable",
     # The model's code, or the backend, went wrong.
     "exception", "error", "no_backend", "no_graph", "recompiled", "diverged",
     # Its process was ended.

@@ -1,7 +1,8 @@
 """Runs the main job on this machine's card, or else on its CPU, and prints each check's figure.
 
 It needs a checkout and torch. Our other dependencies come from `wheels/`, if `make offline-wheels`
-filled it, and nothing is installed. The results stay in the folder that it names.
+filled it, and nothing is installed. The results stay in the folder that it names. Given the
+names of some checks, it runs only those.
 """
 
 import json
@@ -12,7 +13,9 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace as Row
 from typing import Any
@@ -22,159 +25,369 @@ import torch
 CHECKOUT = Path(__file__).resolve().parent.parent
 ZOO = CHECKOUT / "scripts/device_zoo"
 ON_CUDA = torch.cuda.is_available()
-# Time on a card is scarce. On a CPU, each case's own timeout is the only limit.
-LIMIT_S = 8 * 60 - 30 if ON_CUDA else math.inf
+# Time on a card is scarce, and a run that hangs must leave the others theirs.
+LIMIT_S, LIMIT_OF_A_RUN_S = (8 * 60 - 30, 130) if ON_CUDA else (math.inf, 900)
+TO_END_A_RUN_S = 10
 MIB = 2**20
+# On a CPU, inductor would make these runs longer and show nothing more.
+BACKEND = "inductor" if ON_CUDA else "aot_eager"
+AMP = {"mode": "training", "precision": "amp"}
+OPERATOR = "add_M64_N64_K64_cpu_bwdall_BACKWARD"
 
-# Its name, whether it held (None where only a card can tell), and its figure.
-Check = tuple[str, bool | None, str]
+# Each run's command line, and its suite. A run starts when a check first asks for its rows.
+RUNS: dict[str, tuple[str, dict[str, Any]]] = {
+    "training": (
+        "run --warm-start-latency --time-budget 2",
+        {"models": "gpt_decoder", "settings": [AMP, AMP | {"kind": "accuracy"}]},
+    ),
+    "unchanged": ("compare --time-budget 1 --budget 90", {"models": "tuned_kernels"}),
+    "lanes": (
+        f"run --lanes 2 --training --backend {BACKEND} --repeat 5",
+        {"models": ["convolutions", "tuned_kernels"]},
+    ),
+    "generation": (
+        f"run --generate --new-tokens 8 --backend {BACKEND} --repeat 5",
+        {"models": "own_cache"},
+    ),
+    "memory": ("run --repeat 5", {"models": ["large_temporary", "too_large", "half_the_card"]}),
+    "eager": (
+        "run --training --backend eager --repeat 5",
+        {"models": [OPERATOR, "mnist_hogwild", "convolutions", "recurrent", "busy_hub"]},
+    ),
+    "replays": (
+        f"run --backend {BACKEND} --repeat 5 --count-calls",
+        {"models": ["moving_weight", "ready_pool"]},
+    ),
+    "accuracy": (
+        "run --accuracy --training --amp --backend aot_eager",
+        {"models": ["deep_attention", "wrong_gradient"]},
+    ),
+    "slower": (
+        "compare --backend eager --candidate-env MORE_ROWS=1 --explain --time-budget 0.5",
+        {"models": "many_launches"},
+    ),
+    "ranks": (
+        f"run --parallel tp --world-size 2 --workers 2 --backend {BACKEND} --repeat 5",
+        {"models": "tuned_kernels"},
+    ),
+    "plain": ("run --disable-cudagraphs --repeat 5", {"models": "large_temporary"}),
+}
+
+# Whether it held, or None where only a card can tell, and its figure.
+Finding = tuple[bool | None, str]
+NEEDS_CUDA: Finding = None, "it needs CUDA"
+
+
+class NoTimeLeft(Exception):
+    pass
 
 
 class Runs:
     def __init__(self, folder: Path) -> None:
         self._folder, self._deadline = folder, time.monotonic() + LIMIT_S
+        self._begun: set[str] = set()
 
-    def rows(self, name: str, command: str, flags: str, **suite: Any) -> list[Row]:
+    def row(self, run: str, status: str = "ok", **columns: object) -> Row:
+        """A run that was cut short still has the rows of the cases that had ended."""
         import benchfleet
 
+        if run not in self._begun:
+            self._start(run)
+        rows = benchfleet.open_results(self._folder / run).to_pylist()
+        if not (found := [Row(**row) for row in rows if columns.items() <= row.items()]):
+            raise LookupError(f"the run stored no such row: see {run}.log")
+        if (row := found[0]).status == status:
+            return row
+        if row.failure == "not_reached" and time.monotonic() > self._deadline:
+            raise NoTimeLeft
+        raise ValueError(f"{row.model} is {row.status}, not {status}: {row.reason}")
+
+    def _start(self, run: str) -> None:
         if (left_s := self._deadline - time.monotonic()) < 0:
-            raise TimeoutError("no time is left")
-        results, file = self._folder / name, self._folder / f"{name}.yaml"
+            raise NoTimeLeft
+        self._begun.add(run)
+        (words, suite), file = RUNS[run], self._folder / f"{run}.yaml"
         file.write_text(json.dumps(suite))
-        line = [sys.executable, "-P", "-m", "benchfleet", command, *flags.split()]
-        line += ["--executor=local", "--workers=1", "--scale=tiny", f"--suite={file}"]
-        line += [f"--zoo={ZOO}", f"--results={results}"]
+        line = [sys.executable, "-P", "-m", "benchfleet", *words.split()]
+        line += ["--workers=1"] * ("--workers" not in words)
+        line += ["--executor=local", "--scale=tiny", f"--suite={file}"]
+        line += [f"--zoo={ZOO}", f"--results={self._folder / run}"]
         with (
-            (self._folder / f"{name}.log").open("w") as log,
+            (self._folder / f"{run}.log").open("w") as log,
             subprocess.Popen(line, stdout=log, stderr=log) as driver,
         ):
             try:
-                driver.wait(left_s)
+                with suppress(subprocess.TimeoutExpired):
+                    driver.wait(min(left_s, LIMIT_OF_A_RUN_S))
             finally:
                 driver.terminate()
-        return [Row(**row) for row in benchfleet.open_results(results).to_pylist()]
+                with suppress(subprocess.TimeoutExpired):
+                    driver.wait(TO_END_A_RUN_S)
+                driver.kill()
 
 
-def one(rows: list[Row], status: str = "ok", **columns: object) -> Row:
-    (row,) = (row for row in rows if columns.items() <= vars(row).items())
-    if row.status != status:
-        raise ValueError(f"{row.model} is {row.status}, not {status}: {row.reason}")
-    return row
+# They run in the order in which they stand here, which is that of their importance.
+CHECKS: list[Callable[[Runs], Finding]] = []
 
 
-def training(runs: Runs) -> Iterator[Check]:
-    amp = {"mode": "training", "precision": "amp"}
-    settings = [amp | {"cudagraphs": [True, not ON_CUDA]}, amp | {"kind": "accuracy"}]
-    flags = "--warm-start-latency --time-budget 2"
-    rows = runs.rows("training", "run", flags, models="gpt_decoder", settings=settings)
-    row = one(rows, kind="performance", variant="default")
-    yield (
-        "device",
-        (row.device == "cuda") == ON_CUDA,
-        f"{row.device}: {row.device_name}, torch {row.torch_version}",
+def check(function: Callable[[Runs], Finding]) -> Callable[[Runs], Finding]:
+    CHECKS.append(function)
+    return function
+
+
+def on_a_card(held: object) -> bool | None:
+    return bool(held) if ON_CUDA else None
+
+
+def has(row: Row, *doubts: str) -> bool:
+    return not set(doubts).isdisjoint(row.doubts or ())
+
+
+@check
+def device(runs: Runs) -> Finding:
+    row = runs.row("training", kind="performance")
+    figure = f"{row.device}: {row.device_name}, torch {row.torch_version}"
+    return (row.device == "cuda") == ON_CUDA, figure
+
+
+@check
+def amp_training(runs: Runs) -> Finding:
+    row = runs.row("training", kind="performance")
+    figure = f"{row.latency_ms:.2f} ms in {row.amp_dtype}, {row.speedup:.2f}x"
+    held = not has(row, "idle_amp", "unobserved", "unguarded")
+    return held, f"{figure}; doubts: {row.suspect}"
+
+
+@check
+def accuracy(runs: Runs) -> Finding:
+    row = runs.row("training", kind="accuracy")
+    return not row.suspect, f"{row.accuracy_margin:.2f} of the bound is used"
+
+
+@check
+def cold_start(runs: Runs) -> Finding:
+    row = runs.row("training", kind="performance")
+    figure = f"{row.cold_start_s:.1f} s, warm {row.warm_start_s:.1f} s"
+    held = row.cold_cache_hits == 0 < row.cache_hits and not has(row, "unguarded_start")
+    return held, f"{figure}, toolchain {row.toolchain_s:.1f} s"
+
+
+@check
+def cudagraphs(runs: Runs) -> Finding:
+    if not ON_CUDA:
+        return NEEDS_CUDA
+    row = runs.row("training", kind="performance")
+    held = row.cudagraph_skips == 0 and not has(row, "recorded_again")
+    return held, f"{row.cudagraph_skips} skipped; doubts: {row.doubts}"
+
+
+@check
+def event_time(runs: Runs) -> Finding:
+    if not ON_CUDA:
+        return NEEDS_CUDA
+    row = runs.row("training", kind="performance")
+    figure = f"{row.device_latency_ms:.3f} ms, and {row.latency_ms:.3f} ms with no events"
+    return 0.5 < row.device_latency_ms / row.latency_ms < 1.25, figure
+
+
+@check
+def nvml(runs: Runs) -> Finding:
+    if not ON_CUDA:
+        return NEEDS_CUDA
+    row = runs.row("training", kind="performance")
+    return (
+        bool(row.gpu_clock_mhz and row.gpu_power_w) and row.gpu_throttle_reasons is not None,
+        f"{row.gpu_clock_mhz} MHz, {row.gpu_power_w} W, throttled by {row.gpu_throttle_reasons}, "
+        f"other processes: {row.gpu_other_processes}",
     )
-    yield (
-        "cold start",
-        row.cold_cache_hits == 0 < row.cache_hits,
-        f"{row.cold_start_s:.1f} s, warm {row.warm_start_s:.1f}, toolchain {row.toolchain_s:.1f} s",
-    )
-    yield (
-        "amp training",
-        not any("amp" in doubt for doubt in row.suspect or ()),
-        f"{row.latency_ms:.2f} ms in {row.amp_dtype}, {row.speedup:.2f}x; doubts: {row.suspect}",
-    )
-    checked = one(rows, kind="accuracy")
-    yield "accuracy", not checked.suspect, f"{checked.accuracy_margin:.2f} of the bound is used"
-    if ON_CUDA:
-        yield from on_cuda(row, one(rows, variant="no_cudagraphs"))
-    else:
-        yield "cudagraphs, NVML", None, "they need CUDA"
 
 
-def on_cuda(row: Row, plain: Row) -> Iterator[Check]:
-    ratio = row.peak_memory_bytes / plain.peak_memory_bytes
-    yield (
-        "cudagraphs",
-        row.cudagraph_skips == 0 and 0.8 < ratio < 1.25,
-        f"{row.latency_ms:.2f} ms, against {plain.latency_ms:.2f} ms without; memory {ratio:.2f}x",
-    )
-    yield (
-        "event time",
-        0 < row.device_latency_ms < 1.05 * row.latency_ms,
-        f"{row.device_latency_ms:.2f} ms",
-    )
-    yield (
-        "NVML",
-        bool(row.gpu_clock_mhz and row.gpu_power_w),
-        f"{row.gpu_clock_mhz} MHz, {row.gpu_power_w} W, {row.gpu_energy_per_step_j} J a step, "
-        f"{row.gpu_other_processes} other process(es)",
-    )
+@check
+def unchanged_code(runs: Runs) -> Finding:
+    row = runs.row("unchanged")
+    pairs = ", ".join(f"{ratio:.3f}" for ratio in row.pair_ratios)
+    # Its budget is too short for a noisy machine, so only an alarm counts against it.
+    return row.verdict in ("pass", "inconclusive"), f"{row.verdict}, from the pairs {pairs}"
 
 
-def memory(runs: Runs) -> Iterator[Check]:
-    rows = runs.rows("memory", "run", "--repeat 5", models=["large_temporary", "too_large"])
-    row = one(rows, model="large_temporary")
+@check
+def lanes_in_training(runs: Runs) -> Finding:
+    rows = [runs.row("lanes", model=name) for name in ("convolutions", "tuned_kernels")]
+    starts = " and ".join(f"{row.cold_start_s:.1f} s" for row in rows)
+    return all(row.lanes == 2 for row in rows), f"cold starts of {starts}"
+
+
+@check
+def generation(runs: Runs) -> Finding:
+    row = runs.row("generation")
+    held = 0 < row.ttft_ms < row.latency_ms and not has(row, "without_cudagraphs", "recorded_again")
+    return held, f"{row.ttft_ms:.3f} ms, then {row.tpot_ms:.3f} ms a token; doubts: {row.doubts}"
+
+
+@check
+def memory(runs: Runs) -> Finding:
+    row = runs.row("memory", model="large_temporary")
     eager, compiled = row.eager_peak_memory_bytes / MIB, row.peak_memory_bytes / MIB
-    yield (
-        "memory",
+    return (
         min(eager, compiled) >= 64 and abs(eager - compiled) < 8,
         f"a temporary of 64 MiB gives {eager:.0f} MiB in eager, and {compiled:.0f} MiB compiled",
     )
-    yield "out of memory", True, one(rows, "oom", model="too_large").reason[:80]
 
 
-def accuracy(runs: Runs) -> Iterator[Check]:
-    flags = "--accuracy --training --amp --backend aot_eager"
-    rows = runs.rows("accuracy", "run", flags, models=["deep_attention", "wrong_gradient"])
-    deep = one(rows, model="deep_attention")
-    yield "deep attention", not deep.suspect, f"{deep.accuracy_margin:.2f} of the bound is used"
-    reason = one(rows, "accuracy_failed", model="wrong_gradient").reason
-    yield "a wrong gradient", reason.startswith("gradient"), reason[:80]
+@check
+def out_of_memory(runs: Runs) -> Finding:
+    row = runs.row("memory", "oom", model="too_large")
+    return row.latency_ms is None, row.reason[:80]
 
 
-def operators_and_jobs(runs: Runs) -> Iterator[Check]:
-    models = ["add_M64_N64_K64_cpu_bwdall_BACKWARD", "mnist_hogwild"]
-    rows = runs.rows("others", "run", "--training --backend eager --repeat 5", models=models)
-    operator, job = (one(rows, model=name) for name in models)
-    yield "operator backward", operator.latency_ms > 0, f"{operator.latency_ms * 1000:.1f} us"
+@check
+def each_side_fits(runs: Runs) -> Finding:
+    row = runs.row("memory", model="half_the_card")
+    figure = f"{row.peak_memory_bytes / MIB:.0f} MiB a side; doubts: {row.doubts}"
+    return on_a_card(has(row, "sides_apart")), figure
+
+
+@check
+def operator_backward(runs: Runs) -> Finding:
+    row = runs.row("eager", model=OPERATOR)
+    return row.latency_ms > 0, f"{row.latency_ms * 1000:.1f} us"
+
+
+@check
+def operator_energy(runs: Runs) -> Finding:
+    if not ON_CUDA:
+        return NEEDS_CUDA
+    row = runs.row("eager", model=OPERATOR)
+    if (joules := row.gpu_energy_per_step_j) is None:
+        return None, "this card counts no energy of its own"
+    watts = joules * 1000 / row.latency_ms
+    figure = f"{joules:.2g} J a call, or {watts:.0f} W, in a case of {row.wall_s:.0f} s"
+    return 5 < watts < 1.5 * row.gpu_power_limit_w and row.wall_s < 60, figure
+
+
+@check
+def a_job(runs: Runs) -> Finding:
+    row = runs.row("eager", model="mnist_hogwild")
     # At its tiny scale it has too few batches to learn, so the loss is that of a guess.
-    whole = abs(job.final_loss - math.log(10)) < 0.5 and 0 < sum(job.epoch_s) < job.total_s
-    yield "a job", whole, f"loss {job.final_loss:.2f} after {job.total_s:.1f} s"
+    whole = abs(row.final_loss - math.log(10)) < 0.5 and 0 < sum(row.epoch_s) < row.total_s
+    return whole, f"loss {row.final_loss:.2f} after {row.total_s:.1f} s"
 
 
-def comparison(runs: Runs) -> Iterator[Check]:
-    flags = "--backend eager --candidate-env PASSES=2"
-    row = one(runs.rows("comparison", "compare", flags, models="large_temporary"))
-    yield (
-        "comparison",
-        row.verdict == "regressed" and 1.4 < row.ratio < 2.6,
-        f"twice the work is {row.verdict}: {row.ratio:.2f}x over {len(row.pair_ratios)} pairs",
-    )
+@check
+def peak_of_an_rnn(runs: Runs) -> Finding:
+    rnn, other = (runs.row("eager", model=name) for name in ("recurrent", "convolutions"))
+    if not ON_CUDA:
+        return NEEDS_CUDA
+    peaks = [row.peak_flops_per_s / 1e12 for row in (rnn, other)]
+    return peaks[0] == peaks[1], f"{peaks[0]:.0f} TFLOPS, and {peaks[1]:.0f} for convolutions"
 
 
-def checks_of(group: Callable[[Runs], Iterator[Check]], runs: Runs) -> Iterator[Check]:
-    """A group that breaks does not cost the others their few minutes on the card."""
+@check
+def a_busy_hub(runs: Runs) -> Finding:
+    row = runs.row("eager", "not_run", model="busy_hub")
+    return row.failure == "unavailable", row.reason[:80]
+
+
+@check
+def recording_again(runs: Runs) -> Finding:
+    row = runs.row("replays", model="moving_weight")
+    return on_a_card(has(row, "recorded_again", "without_cudagraphs")), f"doubts: {row.suspect}"
+
+
+@check
+def compile_workers(runs: Runs) -> Finding:
+    row = runs.row("replays", model="ready_pool")
+    figure = f"a cold start of {row.cold_start_s:.1f} s, with {row.compile_calls} calls"
+    return on_a_card(not has(row, "unguarded_start")), figure
+
+
+@check
+def deep_attention(runs: Runs) -> Finding:
+    row = runs.row("accuracy", model="deep_attention")
+    return not row.suspect, f"{row.accuracy_margin:.2f} of the bound is used"
+
+
+@check
+def a_wrong_gradient(runs: Runs) -> Finding:
+    row = runs.row("accuracy", "accuracy_failed", model="wrong_gradient")
+    return row.failure_subject.startswith("gradient"), row.reason[:80]
+
+
+@check
+def a_slower_kernel(runs: Runs) -> Finding:
+    row = runs.row("slower")
+    figure = f"{row.verdict}: {row.ratio:.2f}x over {len(row.pair_ratios)} pairs"
+    return row.verdict == "regressed", figure
+
+
+@check
+def its_cause(runs: Runs) -> Finding:
+    causes = json.loads(runs.row("slower").causes)
+    false_gain = any(one["cause"] == "overhead" and one["share"] < -0.2 for one in causes)
+    figure = "; ".join(f"{one['where']} {one['share']:.0%}" for one in causes)
+    return causes[0]["where"].startswith("heavy") and not false_gain, figure
+
+
+@check
+def tensor_parallel(runs: Runs) -> Finding:
+    if (torch.cuda.device_count() if ON_CUDA else len(os.sched_getaffinity(0))) < 2:
+        return None, "it needs two devices"
+    row = runs.row("ranks")
+    figure = f"{row.collective_ms:.3f} ms in collectives, cold start {row.cold_start_s:.1f} s"
+    return not has(row, "no_collective"), figure
+
+
+@check
+def memory_of_a_replay(runs: Runs) -> Finding:
+    if not ON_CUDA:
+        return NEEDS_CUDA
+    replayed, plain = runs.row("memory", model="large_temporary"), runs.row("plain")
+    ratio = replayed.peak_memory_bytes / plain.peak_memory_bytes
+    return 0.8 < ratio < 1.25, f"{ratio:.2f} times that without cudagraphs"
+
+
+@check
+def a_lock(_: Runs) -> Finding:
+    """A checkout is often in a home folder, and that on NFS."""
+    from benchfleet.scheduler.worker.host import locks
+
+    with tempfile.TemporaryDirectory(dir=CHECKOUT) as folder:
+        os.environ["BENCHFLEET_LOCK_DIR"] = folder
+        with locks.try_claim(["a card"]) or suppress() as first:
+            held = first is not None and locks.try_claim(["a card"]) is None
+    return held, "it is exclusive, on the checkout's file system"
+
+
+def outcome_of(one: Callable[[Runs], Finding], runs: Runs) -> tuple[str, str]:
+    """A check that breaks does not cost the others their few minutes on the card."""
     try:
-        yield from group(runs)
+        held, figure = one(runs)
+    except NoTimeLeft:
+        return "NOT RUN", "no time was left"
     except Exception as error:
-        yield group.__name__, False, f"{type(error).__name__}: {error}"
+        return "FAILED", f"{type(error).__name__}: {error}"
+    return {True: "ok", False: "FAILED", None: "-"}[held], figure
 
 
 def main() -> int:
     started, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="device-check-"))
+    if unknown := {*sys.argv[1:]} - {one.__name__ for one in CHECKS}:
+        sys.exit(f"no check is called {min(unknown)}")
+    chosen = [one for one in CHECKS if one.__name__ in sys.argv[1:]] or CHECKS
+    words = Counter[str]()
     with tempfile.TemporaryDirectory() as packages:
         for wheel in (CHECKOUT / "wheels").glob("*.whl"):
             zipfile.ZipFile(wheel).extractall(packages)
         sys.path[:0] = ours = [str(CHECKOUT / "src"), packages]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*ours, os.getenv("PYTHONPATH")]))
-        runs, failures = Runs(folder), 0
-        for group in (training, memory, accuracy, comparison, operators_and_jobs):
-            for name, held, figure in checks_of(group, runs):
-                word = {True: "ok", False: "FAILED", None: "-"}[held]
-                print(f"{word:7}{name:19}{figure}", flush=True)
-                failures += held is False
-    print(f"{failures} failed, in {time.monotonic() - started:.0f} s. Rows and logs: {folder}")
-    return min(failures, 1)
+        runs = Runs(folder)
+        for one in chosen:
+            word, figure = outcome_of(one, runs)
+            print(f"{word:8}{one.__name__:20}{figure}", flush=True)
+            words[word] += 1
+    counts = f"{words['FAILED']} failed and {words['NOT RUN']} were not run"
+    print(f"{counts}, in {time.monotonic() - started:.0f} s. Rows and logs: {folder}")
+    return 1 if words["FAILED"] else 3 if words["NOT RUN"] else 0
 
 
 if __name__ == "__main__":

@@ -8,10 +8,12 @@ machine=${3:-$(uname -m)}
 most_mib=60
 
 rm -rf wheels
+# uv is left out: it installs packages, which needs a network.
 # Later releases of pyarrow alone are nearly at the limit.
 "$1" -m pip download --quiet --dest wheels --only-binary :all: --python-version "$version" \
     --platform "manylinux_2_28_$machine" --platform "manylinux2014_$machine" \
-    chardet click filelock nvidia-ml-py packaging psutil 'pyarrow==20.*' pydantic pyyaml rich
+    chardet click cloudpickle filelock nvidia-ml-py packaging psutil \
+    'pyarrow==20.*' pydantic pyyaml rich
 mib=$(du --apparent-size --summarize --block-size 1M wheels | cut -f 1)
 echo "wheels/ has $mib MiB, for Python $version on $machine"
 [ "$mib" -lt "$most_mib" ] || { echo "that is not under $most_mib MiB" >&2; exit 1; }

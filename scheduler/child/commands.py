@@ -4,7 +4,7 @@ import importlib.util
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ import torch
 from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment
 from ...schemas.setting import DeviceType, Mode
-from . import attribution, debugger, devices, environment, protocol
-from .accuracy import answers, batch_invariance, capture_checks, divergence, further
+from . import attribution, debugger, devices, environment, private, protocol
+from .accuracy import answers, batch_invariance, capture_checks, determinism, divergence, further
 from .compiler import (
     autotuning,
     backends,
@@ -34,7 +34,7 @@ from .model.input_sets import bundle, sources
 from .model.loaded_model import LoadedModel
 from .model.model_code import ModelCode
 from .model.model_state import ModelState
-from .protocol import SIDES, Imports, Side, Spec
+from .protocol import Imports, Side, Spec
 from .state.tensors import tensors_in
 from .workloads import Epochs, Inference, OwnStep, Workload, programs, script, workload_for
 
@@ -45,6 +45,7 @@ class CaseCommands(protocol.Commands):
         self._workload: Workload
         self._probe: SpeedProbe | None = None
         self._found: protocol.Found | None = None
+        self._observed: protocol.Observed | None = None
 
     def probe(self, device: DeviceType | None) -> protocol.DeviceFacts:
         chosen = devices.open_device(device or next(iter(devices.accelerators()), "cpu"))
@@ -56,6 +57,9 @@ class CaseCommands(protocol.Commands):
 
     def missing_packages(self, names: list[str]) -> list[str]:
         return [name for name in names if not importlib.util.find_spec(name)]
+
+    def lacks(self, look_for_all: bool) -> list[protocol.Lack]:
+        return private.all_that_are_lacking() if look_for_all else [x.lack for x in private.missed]
 
     def bundle(
         self, files: list[str], index: int, output: str, check_size: bool
@@ -107,7 +111,8 @@ class CaseCommands(protocol.Commands):
 
     def _load(self, spec: Spec) -> protocol.Loaded:
         self._configure(spec)
-        if spec.device in ("cuda", "xpu") and spec.backend in ("inductor", "aot_inductor"):
+        uses_inductor = spec.backend in ("inductor", "aot_inductor")
+        if uses_inductor and self._device.runs_triton:
             self.prepare_triton()
         started = time.perf_counter()
         if spec.workload == "job":
@@ -130,8 +135,20 @@ class CaseCommands(protocol.Commands):
             self._workload = workload_for(self._loaded)
         if spec.tf32 and (why_not := self._device.why_no_tf32()):
             doubts.append(Doubt("idle_tf32", f"TF32 was not in effect: {why_not}"))
+        if uses_inductor and spec.kind != "accuracy":
+            self._prepare_cold_start()
         in_doubt = self._loaded.batch_size_in_doubt
         return protocol.Loaded(load_s, loaded.input_checksum, None, doubts, in_doubt, self._found)
+
+    def _prepare_cold_start(self) -> None:
+        """What every model would pay for alike is no part of its cold start."""
+        with suppress(private.Lacking):
+            if self._device.runs_triton:
+                # Until its workers have imported torch, inductor compiles kernels in this process.
+                private.WAIT_FOR_POOL.get()()
+            else:
+                # The warm parent has prepared the toolchain by this.
+                private.BUILD_KERNEL.need()
 
     def load_calibration(self, spec: Spec) -> None:
         self._configure(spec)
@@ -147,11 +164,11 @@ class CaseCommands(protocol.Commands):
     def imports(self) -> Imports:
         return replace(self._code.imports(), strays=own_tree.strays())
 
+    def forget_tuning(self) -> None:
+        autotuning.forget_choices()
+
     def first_call(self) -> protocol.FirstCall:
-        alone: Any = nullcontext()
-        if self._spec.has_lanes:
-            autotuning.keep_alone()
-            alone = autotuning.alone() if autotuning.is_out_of_reach(self._spec) else alone
+        alone = autotuning.kept_from_other_lanes(self._spec)
         with alone, self._restoring_inputs(), compile_counters.counting_breaks():
             started = time.perf_counter()
             output = self._workload.step("backend")()
@@ -160,8 +177,9 @@ class CaseCommands(protocol.Commands):
         generated_code.compiled_graphs()
         if not backends.uses_dynamo(self._spec):
             return protocol.FirstCall(seconds, ended_at)
+        phases = compile_counters.phases_s()
         hits = compile_counters.cache_hits() if self._spec.backend == "inductor" else None
-        return protocol.FirstCall(seconds, ended_at, compile_counters.phases_s(), hits)
+        return protocol.FirstCall(seconds, ended_at, phases, hits, self._spec.uses_cudagraphs)
 
     def graphs(self) -> protocol.Graphs | None:
         return compile_counters.graphs(self._spec) if backends.uses_dynamo(self._spec) else None
@@ -181,14 +199,21 @@ class CaseCommands(protocol.Commands):
             return attribution.attribute(self._workload, self._loaded, steps, self._device, mean)
 
     def time_block(self, side: Side, steps: int) -> protocol.Block:
-        compilations = compile_counters.compilations()
+        may_recompile = side == "backend" and self._spec.backend != "eager"
+        compilations = compile_counters.compilations() if may_recompile else None
+        recordings = cudagraphs.recordings()
         is_job = self._spec.workload == "job"
         placed = on_their_own_cores(1 if is_job else self._busy_threads)
         with self._restoring_inputs(), placed, Waiting(is_job) as waiting:
             block = self._workload.time(side, steps, self._device)
-        if compile_counters.compilations() != compilations and side == "backend":
+        if may_recompile and compile_counters.compilations() != compilations:
             block = replace(block, recompiled=compile_counters.last_recompile_reason())
-        return replace(block, contention=waiting.share)
+        recordings = cudagraphs.recordings() - recordings
+        return replace(block, contention=waiting.share, recordings=recordings)
+
+    def time_on_device(self, steps: int) -> protocol.Block:
+        with self._device.marking_steps():
+            return self.time_block("backend", steps)
 
     def time_probe(self) -> float:
         self._probe = self._probe or SpeedProbe(self._device)
@@ -198,14 +223,19 @@ class CaseCommands(protocol.Commands):
     def step(self) -> protocol.Block:
         return self._workload.time("backend", 1, self._device)
 
-    def peak_memory(self, side: Side) -> int:
+    def peak_memory(self, side: Side) -> int | None:
+        return private.or_none(self._peak_memory)(side)
+
+    def _peak_memory(self, side: Side) -> int:
         with self._restoring_inputs(), cudagraphs.not_replayed(self._spec):
             transient = self._device.peak_during(self._workload.step(side))
         return self._workload.resident_bytes() + transient
 
     def observe(self) -> protocol.Observed:
-        with self._restoring_inputs():
-            return self._workload.observe()
+        if self._observed is None:
+            with self._restoring_inputs():
+                self._observed = self._workload.observe()
+        return replace(self._observed, suspect=self._workload.doubts)
 
     def peak_flops(self, arithmetic: protocol.Arithmetic) -> float:
         return peak.measured_flops(arithmetic, self._device)
@@ -220,6 +250,8 @@ class CaseCommands(protocol.Commands):
             return int(count(self._loaded.forward()))
 
     def check_accuracy(self, tolerance: float | None) -> protocol.AccuracyResult:
+        private.DISPATCH_MODE.need()
+        private.SCHEMA.need()
         if self._spec.batch_invariant:
             return batch_invariance.check_batch_invariance(self._loaded)
         return further.check_accuracy(programs.ready_to_check(self._loaded), tolerance)
@@ -260,9 +292,9 @@ class CaseCommands(protocol.Commands):
         with self._restoring_inputs():
             return capture_checks.against_unoptimized(self._loaded)
 
-    def trace(self, path: str) -> None:
+    def trace(self, path: str, sides: list[Side]) -> None:
         with torch.profiler.profile(record_shapes=True) as profile:
-            for side in SIDES:
+            for side in sides:
                 with self._restoring_inputs(), torch.profiler.record_function(f"{side} step"):
                     self._workload.step(side)()
                     self._device.synchronize()
@@ -287,13 +319,8 @@ class CaseCommands(protocol.Commands):
         torch.backends.cudnn.deterministic = spec.cudnn_deterministic or repeatable
         if repeatable:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            # The public function imports inductor, which would take an eager case seconds.
             in_eager = spec.backend == "eager"
-            turn_on = (
-                torch._C._set_deterministic_algorithms
-                if in_eager
-                else torch.use_deterministic_algorithms
-            )
+            turn_on = determinism.for_eager() if in_eager else torch.use_deterministic_algorithms
             turn_on(True, warn_only=not spec.deterministic)
         if (tf32 := spec.allows_tf32) is not None:
             torch.backends.cudnn.allow_tf32 = tf32

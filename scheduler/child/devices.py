@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from ...schemas.setting import DeviceType
+from . import private
 from .errors import CaseFailure
 from .protocol import DeviceFacts
 
@@ -24,6 +25,9 @@ class Device(ABC):
     type: DeviceType
     # The backend of torch.distributed that joins several, if there is one.
     collectives: str | None = None
+    # Whether inductor's kernels for it are Triton's.
+    runs_triton = False
+    _is_marking = False
 
     @abstractmethod
     def facts(self) -> DeviceFacts: ...
@@ -49,8 +53,7 @@ class Device(ABC):
         finally:
             with _stderr_dropped():
                 profile.__exit__(None, None, None)
-        assert profile.kineto_results is not None
-        return [*profile.kineto_results.events()]
+        return [*private.PROFILE_RESULTS.of(profile).events()]
 
     def select(self, index: int) -> None:  # noqa: B027
         """Makes this rank's own card the current one."""
@@ -75,7 +78,12 @@ class Device(ABC):
         events = self.profile(timed)
         began = min(one.start_ns() for one in events if one.name() == _WATCHED)
         events = [one for one in events if one.start_ns() >= began]
-        names = {one.name() for one in events if one.name().startswith(f"{self.collectives}:")}
+        # A replayed graph has the collectives' kernels, but no event of the host's for them.
+        names = {
+            name.lower()
+            for name in (one.name() for one in events)
+            if name.startswith(f"{self.collectives}:") or _COLLECTIVE_KERNEL.match(name)
+        }
         return wall_s, self._unhidden_s(events, idle_s), sorted(names)
 
     def _unhidden_s(self, events: list[Any], idle_s: float) -> float:
@@ -86,8 +94,17 @@ class Device(ABC):
     def why_no_tf32(self) -> str | None:
         return f"the switch is CUDA's, and the device is {self.type}"
 
+    @contextmanager
+    def marking_steps(self) -> Iterator[None]:
+        """Marks take the host some microseconds, so the steps that it times have none."""
+        self._is_marking = True
+        try:
+            yield
+        finally:
+            self._is_marking = False
+
     def timing_marks(self, steps: int) -> list[tuple[Any, Any]]:
-        """Returns a pair of the device's own clock events for each step, if it has such a clock."""
+        """While steps are marked, returns a pair of events of the device's clock for each."""
         return []
 
 
@@ -107,11 +124,12 @@ _NATIVE_FLAGS = {
 
 
 def _capabilities_in_older_torch() -> dict[str, bool]:
-    return {
-        "avx512_bf16": torch.cpu._is_avx512_bf16_supported(),
-        "amx_bf16": torch.cpu._is_amx_tile_supported(),
-        "amx_fp16": torch.cpu._is_amx_fp16_supported(),
+    questions = {
+        "avx512_bf16": private.HAS_AVX512_BF16,
+        "amx_bf16": private.HAS_AMX_BF16,
+        "amx_fp16": private.HAS_AMX_FP16,
     }
+    return {flag: ask.get()() for flag, ask in questions.items() if ask.exists()}
 
 
 class Cpu(Device):
@@ -151,6 +169,8 @@ _COLLECTIVE_KERNEL = re.compile(r"(void )?(nccl|rccl|oneccl)", re.IGNORECASE)
 
 
 class _Gpu(Device):
+    runs_triton = True
+
     def __init__(self, api: Any = None) -> None:
         self._api = api or getattr(torch, self.type)
 
@@ -186,8 +206,13 @@ class _Gpu(Device):
         return _covered_s(kernels) - _covered_s(computing)
 
     def timing_marks(self, steps: int) -> list[tuple[Any, Any]]:
-        event = self._api.Event
-        return [(event(enable_timing=True), event(enable_timing=True)) for _ in range(steps)]
+        return [(self._event(), self._event()) for _ in range(steps if self._is_marking else 0)]
+
+    def _event(self) -> Any:
+        event = self._api.Event(enable_timing=True)
+        # Torch creates it only at its first record, which would then be inside a step.
+        event.record()
+        return event
 
 
 class Cuda(_Gpu):
@@ -208,7 +233,7 @@ class Cuda(_Gpu):
 
     def peak_during(self, step: Callable[[], object]) -> int:
         # Cudagraphs allocate cuBLAS's workspace within the step, so eager must as well.
-        torch._C._cuda_clearCublasWorkspaces()
+        private.CLEAR_CUBLAS.get()()
         return super().peak_during(step)
 
     def why_no_tf32(self) -> str | None:

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 from ...schemas.evidence import Environment
+from . import private
 
 _SWITCHES = (
     *("backends.mkldnn.enabled", "backends.mkldnn.matmul.fp32_precision"),
@@ -24,7 +25,7 @@ _SWITCHES = (
     *("backends.cuda.cudnn_sdp_enabled", "backends.mha.get_fastpath_enabled"),
     *("are_deterministic_algorithms_enabled", "is_anomaly_enabled", "get_default_dtype"),
 )
-_CONFIGS = ("torch._dynamo.config", "torch._functorch.config", "torch._inductor.config")
+_CONFIGS = (private.DYNAMOS_SETTINGS, private.AUTOGRADS_SETTINGS, private.INDUCTORS_SETTINGS)
 # Other text may be a path, which differs in every process, or an address with a secret in it.
 _WORD = re.compile(r"[\w.-]{0,24}")
 _NEVER_STORED = re.compile(r"key|token|secret|_id$|_dir|_tag$")
@@ -50,12 +51,12 @@ def torch_settings(of_compiler: bool) -> dict[str, str]:
     # Reading a retired setting warns, and the log is the model's.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for module in filter(sys.modules.__contains__, _CONFIGS) if of_compiler else ():
-            for name in sys.modules[module]._config:
-                value = getattr(sys.modules[module], name, None)
+        for config in _CONFIGS if of_compiler else ():
+            for name in config.get() if config.module in sys.modules and config.exists() else ():
+                value = getattr(config.owner(), name, None)
                 simple = isinstance(value, int | float | str | None) and _WORD.fullmatch(str(value))
                 if simple and not _NEVER_STORED.search(name):
-                    found[f"{module}.{name}"] = str(value)
+                    found[f"{config.module}.{name}"] = str(value)
     return found
 
 

@@ -22,6 +22,7 @@ _OUT_OF_MEMORY = (
 # An exception may carry a sentence under this name, on how to put it right.
 ADVICE = "_benchfleet_advice"
 _LONGEST_MESSAGE = 500
+_TOO_MANY_REQUESTS, _SERVER_ERRORS = 429, range(500, 600)
 _CARD_IS_BUSY = ("busy or unavailable", "CUDA_ERROR_DEVICE_UNAVAILABLE")
 
 
@@ -37,9 +38,9 @@ class Skip(CaseFailure):
     pass
 
 
-def need_torchscript(what_for: str) -> None:
+def need_torchscript(what_for: str, remedy: str = "") -> None:
     if why_not := _without_torchscript(what_for):
-        raise Skip(why_not)
+        raise Skip(f"{why_not}. {remedy}" if remedy else why_not)
 
 
 def _without_torchscript(what_for: str) -> str | None:
@@ -62,6 +63,9 @@ def _asks_for_torchscript(error: Exception) -> bool:
 def failure_for(error: Exception) -> Failure:
     # Where an interpreter keeps it for a debugger.
     sys.last_value = error
+    if answer := _answer_of_a_busy_server(error):
+        message = f"a download was answered with {answer}; --resume tries it again"
+        return Failure("not_run", message, "unavailable", type(error).__name__)
     # A model's code cannot import ours, so this is how it asks to be skipped.
     if isinstance(error, SkipTest):
         return Failure("skipped", str(error))
@@ -83,6 +87,18 @@ def failure_for(error: Exception) -> Failure:
     if any(_says(cause, _CARD_IS_BUSY) for cause in causes):
         return Failure("crashed", message, "crowded", subject)
     return Failure("failed", message, "exception", subject)
+
+
+def _answer_of_a_busy_server(error: Exception) -> str | None:
+    """A hub that limits its rate, or is down, says nothing of the model."""
+    for cause in _causes(error):
+        # Only an error's own fields are read, since a property of the model's could raise.
+        fields = vars(cause)
+        is_urllibs = type(cause).__module__ == "urllib.error"
+        status = getattr(fields.get("response"), "status_code", is_urllibs and fields.get("code"))
+        if isinstance(status, int) and (status == _TOO_MANY_REQUESTS or status in _SERVER_ERRORS):
+            return f"status {status} ({describe_error(cause)})"
+    return None
 
 
 def describe_error(error: BaseException) -> str:

@@ -22,7 +22,7 @@ from typing import NoReturn, get_type_hints
 from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment
 from ...schemas.failure import Failure
-from . import warming
+from . import private, warming
 from .compiler import autotuning
 from .errors import failure_for
 from .protocol import Exit, NewCase, NewTwin, RankProtocol, WarmUp
@@ -125,12 +125,12 @@ def point_caches_at(folder: str) -> None:
 
 def _point_debug_output_at(folder: str) -> None:
     """Torch chose other folders on import, which are shared by all cases and then removed."""
-    handler = getattr(sys.modules.get("torch._logging._internal"), "LOG_TRACE_HANDLER", None)
+    handler = private.or_none(private.TRACE_HANDLER.get)()
     if handler and handler.root_dir:
         handler.root_dir, handler.stream = f"{folder}/trace", None
     os.environ["TORCH_COMPILE_DEBUG_DIR"] = f"{folder}/compile"
-    if config := sys.modules.get("torch._dynamo.config"):
-        config.debug_dir_root = f"{folder}/compile/torch_compile_debug"  # type: ignore[attr-defined]
+    if private.has_imported_dynamo():
+        private.DEBUG_FOLDER.set_if_there(f"{folder}/compile/torch_compile_debug")
 
 
 def _become_case_process(channel_fd: int, log_fd: int, request: NewCase) -> NoReturn:
@@ -144,6 +144,8 @@ def _become_case_process(channel_fd: int, log_fd: int, request: NewCase) -> NoRe
         os.close(log_fd)
         faulthandler.enable()
         os.environ["TMPDIR"] = tempfile.tempdir = request.tmp
+        # What the warm parent missed may be nothing that this case needs.
+        private.missed.clear()
         point_caches_at(request.cache)
         _point_debug_output_at(f"{request.tmp}/debug")
         _take_commands(socket.socket(fileno=channel_fd), request.is_rank)

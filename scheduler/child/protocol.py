@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self
 
-from ...schemas.doubts import Doubt
+from ...schemas.doubts import Doubt, DoubtCode
 from ...schemas.evidence import Environment, GeneratedGraph, Pass, Source
 from ...schemas.failure import Failure
 from ...schemas.setting import DeviceType, Mode, Setting
@@ -235,6 +235,18 @@ class DeviceFacts:
 
 
 @dataclass(frozen=True)
+class Lack:
+    """A private name that this torch does not have, and what is lost with it."""
+
+    name: str
+    loss: str
+    doubt: DoubtCode | None = None
+
+    def sentence(self, torch: str = "this torch") -> str:
+        return f"{torch} has no {self.name}, so {self.loss}"
+
+
+@dataclass(frozen=True)
 class Declared:
     """What a model's code says of itself. The worker checks the rules, as it does metadata."""
 
@@ -273,14 +285,14 @@ class Loaded(Mergeable):
 
 @dataclass(frozen=True)
 class Graphs:
-    calls_captured: int
-    unique_graphs: int
-    graph_breaks: int
-    graph_break_reasons: list[str]
-    recompiles: int
+    calls_captured: int | None
+    unique_graphs: int | None
+    graph_breaks: int | None
+    graph_break_reasons: list[str] | None
+    recompiles: int | None
     cudagraph_skips: int | None
     fallbacks: int | None
-    recompile_reasons: list[str]
+    recompile_reasons: list[str] | None
     fallback_operators: list[str] | None
     suspect: list[Doubt] = field(default_factory=list)
 
@@ -310,7 +322,7 @@ class Compiled:
 @dataclass(frozen=True)
 class CallCounts:
     compile_calls: int
-    compile_calls_by_phase: dict[str, int]
+    compile_calls_by_phase: dict[str, int] | None
     by_function: dict[str, int]
 
 
@@ -330,6 +342,8 @@ class FirstCall(Mergeable):
     ended_at: float
     compile_phases_s: dict[str, float] | None = None
     cache_hits: int | None = None
+    # Whether the backend now keeps memory on the card that eager cannot use, as cudagraphs do.
+    keeps_a_pool: bool = False
 
     @classmethod
     def merged(cls, each: list[Self]) -> Self:
@@ -350,6 +364,10 @@ class Block(Mergeable):
     first_token_ms: list[float] = field(default_factory=list)
     # On several devices, each rank's. `samples_ms` then has the slowest of each step.
     rank_samples_ms: list[list[float]] = field(default_factory=list)
+    # Each sample is the mean of this many steps, where one alone is too short for the clock.
+    steps_per_sample: int = 1
+    # The cudagraphs that were recorded in it, and not merely replayed.
+    recordings: int = 0
 
     @classmethod
     def merged(cls, each: list[Self]) -> Self:
@@ -362,6 +380,7 @@ class Block(Mergeable):
             contention=_largest(one.contention for one in each),
             recompiled=next(filter(None, (one.recompiled for one in each)), None),
             skipped_optimizer_steps=_largest(one.skipped_optimizer_steps for one in each),
+            recordings=max(one.recordings for one in each),
             rank_samples_ms=[one.samples_ms for one in each],
         )
 
@@ -439,6 +458,9 @@ class Commands(Protocol):
 
     def missing_packages(self, names: list[str]) -> list[str]: ...
 
+    def lacks(self, look_for_all: bool) -> list[Lack]:
+        """Returns the private names that the process has missed, or all that its torch lacks."""
+
     def bundle(self, files: list[str], index: int, output: str, check_size: bool) -> Bundled: ...
 
     def ping(self) -> None:
@@ -476,6 +498,9 @@ class Commands(Protocol):
     def imports(self) -> Imports:
         """Returns where the code that the process has imported so far lies."""
 
+    def forget_tuning(self) -> None:
+        """Removes from the caches which of its forms each kernel was found quickest in."""
+
     def first_call(self) -> FirstCall: ...
 
     def graphs(self) -> Graphs | None:
@@ -491,15 +516,19 @@ class Commands(Protocol):
 
     def time_block(self, side: Side, steps: int) -> Block: ...
 
+    def time_on_device(self, steps: int) -> Block:
+        """Times the backend by the device's own clock too, which costs the host's some time."""
+
     def time_probe(self) -> float:
         """Returns the milliseconds that a small fixed workload takes now."""
 
     def step(self) -> Block:
         """Takes one bare step of the backend, since the caller holds the clock."""
 
-    def peak_memory(self, side: Side) -> int: ...
+    def peak_memory(self, side: Side) -> int | None: ...
 
-    def observe(self) -> Observed: ...
+    def observe(self) -> Observed:
+        """Only the first call runs the model. A later one adds the doubts that came since."""
 
     def peak_flops(self, arithmetic: Arithmetic) -> float:
         """Returns the flops per second of the quickest product of two large matrices."""
@@ -537,7 +566,7 @@ class Commands(Protocol):
 
     def check_jit_optimizations(self) -> str | None: ...
 
-    def trace(self, path: str) -> None: ...
+    def trace(self, path: str, sides: list[Side]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -558,7 +587,7 @@ class Rendezvous:
 
 @dataclass(frozen=True)
 class WatchedRank:
-    """Some steps of one rank, under the profiler."""
+    """Some steps of one rank, under the profiler. There are none if that cannot be read."""
 
     step_ms: list[float]
     # Of each step, the time in collectives that no computing hid.

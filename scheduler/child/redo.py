@@ -197,7 +197,8 @@ def _time(commands: Commands, how: Procedure, merged: Callable[[Block], Block]) 
     print(f"eager: {eager:.4g} ms, backend: {backend:.4g} ms, speedup: {eager / backend:.3g}")
     for doubt in commands.observe().suspect:
         print(f"suspect: {doubt.text}")
-    print(f"peak memory: {commands.peak_memory('backend') / 1e6:.3g} MB")
+    if (peak := commands.peak_memory("backend")) is not None:
+        print(f"peak memory: {peak / 1e6:.3g} MB")
     return None
 
 

@@ -6,7 +6,6 @@ reach a later one, and a cold start is as cold with the copy as without it.
 
 import fcntl
 import hashlib
-import importlib
 import os
 import platform
 import shutil
@@ -20,6 +19,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...schemas.setting import is_compiler_variable
+from . import private
 from .errors import describe_error
 
 _MOST_BYTES = 2 << 30
@@ -48,7 +48,8 @@ class Toolchain:
 
     def begin(self) -> None:
         """Headers take longest, so a child builds them while this process imports."""
-        config = importlib.import_module("torch._inductor.codecache").config
+        if not private.BUILD_KERNEL.exists():
+            return
         with self._locked():
             if self._began.exists():
                 return
@@ -60,7 +61,7 @@ class Toolchain:
             return
         try:
             # Should the probe disagree, these headers are for other flags, and go unused.
-            config.cpp.vec_isa_ok = True
+            private.TRUST_THE_ISA.set_if_there(True)
             _build_empty_kernel()
         finally:
             os._exit(0)
@@ -69,6 +70,8 @@ class Toolchain:
         """Returns the seconds that it took whichever parent was first, or else its error."""
         try:
             _build_empty_kernel()
+        except private.Lacking:
+            return None, None
         except Exception as error:
             # Only the worker knows whether its cases need C++ at all.
             return None, describe_error(error)
@@ -139,9 +142,7 @@ def drop_the_oldest(kept_in: Path, most_bytes: int = _MOST_BYTES) -> None:
 
 def _build_empty_kernel() -> None:
     """This makes inductor probe the vector ISA and precompile its headers, under file locks."""
-    from torch._inductor.codecache import CppPythonBindingsCodeCache
-
-    CppPythonBindingsCodeCache.load_pybinding(["float*"], _EMPTY_KERNEL)
+    private.BUILD_KERNEL.get()(["float*"], _EMPTY_KERNEL)
 
 
 def _key() -> str:
@@ -156,7 +157,8 @@ def _key() -> str:
     facts = [
         *(sys.executable, sys.version, platform.libc_ver(), _processor(), variables),
         *(torch.__file__, torch.__version__, torch.version.git_version),
-        *(_stamp(torch._C.__file__), compiler and (_stamp(compiler), _version_of(compiler))),
+        private.EXTENSION_FILE.exists() and _stamp(private.EXTENSION_FILE.get()),
+        compiler and (_stamp(compiler), _version_of(compiler)),
     ]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
 

@@ -9,7 +9,7 @@ from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.schemas.batch_size import BatchSize, resolve_batch_size
 from benchfleet.schemas.comparison import Arm
-from benchfleet.schemas.doubts import Doubt
+from benchfleet.schemas.doubts import Doubt, doubts_on
 from benchfleet.schemas.text import headline_of
 
 # What a size may use of the memory: another driver, torch or neighbour will want the rest.
@@ -41,6 +41,10 @@ class TriedSize:
     @property
     def throughput(self) -> float:
         return self.attempt.row.throughput_per_s or 0
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return bool(doubts_on("latency_ms", self.attempt.row))
 
     def record(self) -> dict[str, object]:
         row, ended = self.attempt.row, self.ended
@@ -77,7 +81,7 @@ class BatchSearch(Scenario):
                 self._gain = self._shown_gain(chosen)
             self._take_row(chosen)
             self.attempt.row.largest_batch_size = largest
-            if busy := [one.size for one in fitting if one.attempt.row.suspect and one != chosen]:
+            if busy := [one.size for one in fitting if one.is_in_doubt and one != chosen]:
                 self.attempt.doubt(
                     Doubt("doubtful_sizes", f"the sizes {', '.join(map(str, busy))} were suspect")
                 )
@@ -160,7 +164,7 @@ class BatchSearch(Scenario):
             ended = failure
         if text := part.supervision.log.text():
             whole.supervision.log.add(f"==== {name}\n{text}\n".encode())
-        if ended and ended.status == "skipped":
+        if ended and ended.status in ("skipped", "not_run"):
             raise ended
         if part.batch_size_in_doubt and not ended:
             raise CaseEnded("failed", f"the model's inputs do not follow its batch size of {size}")

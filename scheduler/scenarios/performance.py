@@ -4,6 +4,8 @@ import gzip
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
@@ -37,6 +39,7 @@ from benchfleet.schemas.setting import is_outside_backend
 
 # NVML's energy counter moves only about ten times a second.
 _ENERGY_PASS_MS = 1000
+_DEVICE_PASS_MS = 100
 _WARMUP_SHARE_OF_BUDGET = 0.25
 _MEAN_SHARE_OF_BUDGET = 0.25
 # Short, since what is left of warming up slows both arms alike, and only in the first rounds.
@@ -52,21 +55,27 @@ _UPSTREAMS_WARMUP_STEPS = 5
 class Performance(TimedScenario):
     _arithmetic: Arithmetic | None = None
     _is_cold = True
+    _keeps_a_pool = _has_graphs = False
+    # Eager's own rounds, if the sides could not take turns.
+    _eager_alone: Timing | None = None
 
     def run(self) -> None:
         parents = self.attempt.setup.parents
         with parents.empty_folder() as cache, parents.empty_folder() as outputs:
             in_float32 = Float32Check(self.attempt, outputs)
-            with self.started(cache), self.attempt.alone():
-                timing, settled = self._steady_state()
-                self._note_mean(timing)
-                self.finish()
-                self._untimed_passes(median(timing.samples("backend")))
-                in_float32.begin(self.process)
+            try:
+                with self.started(cache), self.attempt.alone():
+                    timing, settled = self._steady_state()
+                    self._after_timing(timing, in_float32)
+            except CaseEnded as ended:
+                was_debugged = self.attempt.setup.config.terminal
+                if ended.status != "oom" or not self._keeps_a_pool or was_debugged:
+                    raise
+                timing, settled = self._one_side_after_the_other(cache, in_float32)
             in_float32.end()
             if self.attempt.method.warm_start:
                 self._warm_start(cache)
-        if self.attempt.method.count_calls and self.row.unique_graphs:
+        if self.attempt.method.count_calls and self._has_graphs:
             self._count_calls()
         # Last, so that a case that fails on the way has no speedup.
         self._note_figures(timing, settled)
@@ -77,9 +86,12 @@ class Performance(TimedScenario):
         attempt, kept = self.attempt, self.attempt.kept_cache()
         self._is_cold = not (kept or (cache and any(cache.iterdir())))
         with super().started(kept or cache, **spec):
+            if attempt.setup.config.comparison and not self._is_cold:
+                # Else one process's luck in tuning would be its whole arm's, and no noise.
+                self.process.commands.forget_tuning()
             attempt.enter("first call")
             first = attempt.first_call(self.process)
-            self.row.cache_hits = first.cache_hits
+            self.row.cache_hits, self._keeps_a_pool = first.cache_hits, first.keeps_a_pool
             if self._is_cold:
                 self.row.cold_start_s, self.row.cold_cache_hits = first.seconds, first.cache_hits
                 self.row.compile_phases_s = first.compile_phases_s
@@ -119,6 +131,11 @@ class Performance(TimedScenario):
                     f"float16 overflow left the optimizer out of {steps} timed step(s)",
                 )
             )
+        if recordings := sum(block.recordings for block in self.timed):
+            text = f"{recordings} cudagraph(s) were recorded again in the timed steps"
+            attempt.doubt(Doubt("recorded_again", text))
+        # Torch gives up on a graph only once it has recorded it many times.
+        self._note_graphs()
         if row.cudagraph_skips:
             attempt.doubt(
                 Doubt(
@@ -137,23 +154,54 @@ class Performance(TimedScenario):
             note_tokens(row, self.timed)
         super().finish()
 
-    def _steady_state(self) -> tuple[Timing, bool]:
+    def _after_timing(self, timing: Timing, in_float32: Float32Check) -> None:
+        self._note_mean(timing)
+        # Before anything is profiled, since a card's profiler can stay attached.
+        self._note_device_time(timing)
+        self.finish()
+        self._untimed_passes(timing)
+        in_float32.begin(self.process)
+
+    def _one_side_after_the_other(
+        self, cache: Path, in_float32: Float32Check
+    ) -> tuple[Timing, bool]:
+        """Cudagraphs never give their pool back, so eager does all its work before there is one."""
+        attempt = self.attempt
+        attempt.enter("loading again, to time the sides apart")
+        with attempt.loaded_again(attempt.kept_cache() or cache) as self.process, attempt.alone():
+            self._is_cold, commands = False, self.process.commands
+            eager, eager_settled = self._steady_state(only="eager")
+            self._eager_alone, self.timed = eager, []
+            commands.observe()
+            self.row.eager_peak_memory_bytes = commands.peak_memory("eager")
+            attempt.enter("first call")
+            commands.first_call()
+            backend, settled = self._steady_state(only="backend")
+            pairs = zip(cycle(eager.rounds), backend.rounds, strict=False)
+            timing = replace(backend, rounds=[b | {"eager": e["eager"]} for e, b in pairs])
+            self._after_timing(timing, in_float32)
+        text = "eager did not fit beside the cudagraphs' memory, so the sides did not take turns"
+        attempt.doubt(Doubt("sides_apart", text))
+        return timing, settled and eager_settled
+
+    def _steady_state(self, only: Side | None = None) -> tuple[Timing, bool]:
+        """Given `only`, that side takes the turns of both."""
         self.attempt.enter("warm-up")
+        sides = (only,) if only else SIDES
         if (method := self.attempt.method).upstream:
-            return self._as_upstream_times()
+            return self._as_upstream_times(only)
         given_s = method.time_budget_s
         budget_s = given_s * _WARMUP_SHARE_OF_BUDGET if given_s else DEFAULT_BUDGET_S
         warmups = {
-            side: warm_up(self.process.commands.time_block, side, budget_s) for side in SIDES
+            side: warm_up(self.process.commands.time_block, side, budget_s) for side in sides
         }
-        self.row.warmup_steps = warmups["backend"].steps
-        self._note_graphs()
+        self.row.warmup_steps = warmups[sides[-1]].steps
 
         self.attempt.enter("timing")
         probing = Probing(self.process.commands.time_probe)
 
         def time(side: Side, steps: int) -> Block:
-            block = self.time(side, steps)
+            block = self.time(only or side, steps)
             probing.between_blocks()
             return block
 
@@ -187,33 +235,49 @@ class Performance(TimedScenario):
                 samples = own_samples(self.time("backend", steps) for _ in range(0, wanted, steps))
         self._mean = mean_of(samples), len(samples)
 
-    def _as_upstream_times(self) -> tuple[Timing, bool]:
-        for side in SIDES:
+    def _note_device_time(self, timing: Timing) -> None:
+        if self.attempt.device.type in ("cuda", "xpu"):
+            self.attempt.enter("timing by the device's clock")
+            samples = min(MAX_BLOCK_STEPS, _samples_in(_DEVICE_PASS_MS, timing))
+            block = self.process.commands.time_on_device(samples)
+            self.row.device_latency_ms = median(block.device_samples_ms)
+
+    def _as_upstream_times(self, only: Side | None) -> tuple[Timing, bool]:
+        for side in (only,) if only else SIDES:
             self.process.commands.time_block(side, _UPSTREAMS_WARMUP_STEPS)
         self.row.warmup_steps = _UPSTREAMS_WARMUP_STEPS
-        self._note_graphs()
         self.attempt.enter("timing")
-        timing = time_in_turns(self.time, BLOCK_MS, self.attempt.method)
+        timing = time_in_turns(
+            lambda side, steps: self.time(only or side, steps), BLOCK_MS, self.attempt.method
+        )
         return timing, not timing.drifts
 
     def _note_graphs(self) -> None:
-        self.attempt.fill(self.process.commands.graphs())
-        if not self._is_cold:
+        row, graphs = self.row, self.process.commands.graphs()
+        self._has_graphs = graphs is not None and graphs.unique_graphs != 0
+        if graphs and not self._is_cold:
             # They are counted as inductor lowers a graph, which it does not for a cached one.
-            self.row.fallbacks = self.row.fallback_operators = None
+            graphs = replace(
+                graphs, fallbacks=row.fallbacks, fallback_operators=row.fallback_operators
+            )
+        self.attempt.fill(graphs)
 
-    def _untimed_passes(self, step_ms: float) -> None:
+    def _untimed_passes(self, timing: Timing) -> None:
         attempt, commands = self.attempt, self.process.commands
-        attempt.enter("memory")
-        self.row.eager_peak_memory_bytes = commands.peak_memory("eager")
+        if not self._eager_alone:
+            attempt.enter("memory")
+            self.row.eager_peak_memory_bytes = commands.peak_memory("eager")
+            attempt.note_lacks(self.process)
         if attempt.monitor:
             attempt.enter("energy")
-            steps = math.ceil(_ENERGY_PASS_MS / step_ms)
-            joules = attempt.monitor.energy_j(lambda: commands.time_block("backend", steps))
+            samples = _samples_in(_ENERGY_PASS_MS, timing)
+            steps = samples * timing.rounds[0]["backend"].steps_per_sample
+            joules = attempt.monitor.energy_j(lambda: commands.time_block("backend", samples))
             self.row.gpu_energy_per_step_j = joules and joules / steps
         if attempt.method.profiler_trace:
             attempt.enter("trace")
-            commands.trace(str(path := self.process.tmp / "trace.json"))
+            path = self.process.tmp / "trace.json"
+            commands.trace(str(path), ["backend"] if self._eager_alone else [*SIDES])
             attempt.trace = gzip.compress(path.read_bytes())
         if self.row.flops and self._arithmetic and not self.row.parallel:
             note_peak(attempt, commands, self._arithmetic)
@@ -230,6 +294,7 @@ class Performance(TimedScenario):
         self.attempt.enter("counting calls")
         with self.attempt.loaded_again() as process:
             counts = process.commands.count_calls()
+            self.attempt.note_lacks(process)
         self.attempt.fill(counts)
         self.row.call_counts_id = self.attempt.evidence.add(counts.by_function)
 
@@ -249,8 +314,10 @@ class Performance(TimedScenario):
         row.eager_latency_ms = latency * speedup
         row.samples_ms, row.eager_samples_ms = samples, timing.samples("eager")
         row.stop_reason, row.settled = timing.stop_reason, settled
-        if on_device := [x for one in timing.rounds for x in one["backend"].device_samples_ms]:
-            row.device_latency_ms = median(on_device)
+        if self._eager_alone:
+            # The rounds say nothing of how the card's speed changed between the sides.
+            row.speedup_low = row.speedup_high = None
+            row.eager_samples_ms = self._eager_alone.samples("eager")
         if not attempt.batch_size_in_doubt:
             row.throughput_per_s = (row.batch_size or 1) * 1000 / latency
         if row.flops and row.peak_flops_per_s:
@@ -262,3 +329,9 @@ class Performance(TimedScenario):
         if not settled:
             attempt.doubt(Doubt("unsettled", "the step time never settled"))
         attempt.doubt(*timing.doubts(attempt.method))
+
+
+def _samples_in(milliseconds: float, timing: Timing) -> int:
+    """An operator's sample is the mean of a loop, and takes as long as that whole loop."""
+    sample_ms = median(timing.samples("backend")) * timing.rounds[0]["backend"].steps_per_sample
+    return math.ceil(milliseconds / sample_ms)

@@ -45,6 +45,9 @@ class Ranks(Performance):
     def _note_collectives(self, watched: list[WatchedRank]) -> None:
         row, setting = self.row, self.attempt.setting
         self._batches = len({one.batch_id for one in watched})
+        if not all(one.step_ms for one in watched):
+            self.attempt.doubt(Doubt("unguarded", "the ranks were not seen to work together"))
+            return
         # The others' also holds their wait for this one.
         row.collective_ms = median(map(min, zip(*(x.collective_ms for x in watched), strict=True)))
         if lag := lagging(watched):

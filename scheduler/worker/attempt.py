@@ -239,6 +239,14 @@ class Attempt:
         # Not sooner: it runs a kernel, which would shorten the cold start of only some cases.
         if self.device.type == "cuda" and not self._was_probed:
             self._note_libraries(process.commands.probe("cuda"))
+        self.note_lacks(process)
+
+    def note_lacks(self, process: AnyProcess) -> None:
+        """Tells of each private name of torch that the process has missed, once in a run."""
+        for lack in process.commands.lacks(False):
+            self.setup.outbox.notice(lack.sentence(f"torch {self.row.torch_version}"))
+            if lack.doubt:
+                self.doubt(Doubt(lack.doubt, lack.sentence()))
 
     def keep_files_of(self, part: "Attempt", folder: str) -> None:
         self.evidence.by_id |= part.evidence.by_id

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from benchfleet.scheduler.child.protocol import DeviceFacts, ParentReady, Versions
+from benchfleet.scheduler.child.protocol import DeviceFacts, Lack, ParentReady, Versions
 from benchfleet.scheduler.worker.errors import CaseEnded, Crowded, InfrastructureFault
 from benchfleet.scheduler.worker.host import machine
 from benchfleet.scheduler.worker.host.cards import NvidiaDriver, nvidia_driver
@@ -128,11 +128,22 @@ def _torch_checks(process: CaseProcess) -> list[Check]:
             "ok",
             f"{ready.versions.torch_version} on Python {ready.versions.python_version}",
         ),
+        *name_checks(process.commands.lacks(True)),
         _compiler(ready),
         devices,
         *_nvidia_checks(ready.versions),
         *(_bfloat16(device) for device in (cpu, *accelerators)),
     ]
+
+
+def name_checks(lacks: list[Lack]) -> list[Check]:
+    """Torch may move a private name in any release."""
+    found = [Check("private names", "warning", f"{x.name} is missing", _loss(x)) for x in lacks]
+    return found or [Check("private names", "ok", "this torch has all that benchfleet uses")]
+
+
+def _loss(lack: Lack) -> str:
+    return lack.loss + ", so rows that need it are suspect" * bool(lack.doubt)
 
 
 def _devices(accelerators: list[DeviceFacts], cpu_name: str) -> Check:
@@ -181,6 +192,8 @@ def _driver(driver: NvidiaDriver, torch_cuda: str) -> Check:
 def _compiler(ready: ParentReady) -> Check:
     if ready.toolchain_error:
         return Check("compiler", "fault", ready.toolchain_error, "install g++, or set CXX")
+    if ready.toolchain_s is None:
+        return Check("compiler", "unknown", "it could not be tried", "see the private names")
     name = os.environ.get("CXX", "g++")
     found = f"{shutil.which(name) or name} built an inductor kernel in {ready.toolchain_s:.1f} s"
     return Check("compiler", "ok", found)

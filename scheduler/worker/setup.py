@@ -288,7 +288,7 @@ class Setup:
     def _prepare_toolchain(self, setting: Setting) -> float | None:
         device, runtime = self.devices[setting.device].type, self.parents.runtimes.of(setting)
         ready = self.parents.warm(runtime).wait_until_warm()
-        if (seconds := ready.toolchain_s) is None and device == "cpu":
+        if (seconds := ready.toolchain_s) is None and device == "cpu" and ready.toolchain_error:
             raise UserError(f"inductor needs a C++ compiler here: {ready.toolchain_error}")
         if device in ("cuda", "xpu"):
             # If it fails, so will each case, with the cause in its row.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch.jit._fuser import optimized_execution
+import torch
 
 from ..compiler import backends
 from ..model.loaded_model import LoadedModel
@@ -25,9 +25,10 @@ def against_eager(loaded: LoadedModel) -> str | None:
 
 def against_unoptimized(loaded: LoadedModel) -> str | None:
     state, forward = ModelState(loaded), backends.prepare(loaded)
-    with optimized_execution(False):
+    jit: Any = torch.jit
+    with jit.optimized_execution(False):
         plain = _outputs(state, forward)
-    with optimized_execution(True):
+    with jit.optimized_execution(True):
         optimized = [_outputs(state, forward) for _ in range(_CALLS_UNTIL_OPTIMIZED)][-1]
     return _mismatch(state, optimized, plain, "TorchScript's optimisations change the result")
 

@@ -3,13 +3,14 @@
 `warn_only` would not do: under it, fused attention keeps the backward pass that adds in any order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 
+from .. import private
 from ..measure.observation import EagerMode
 from ..state.tensors import tensors_in
 
@@ -20,15 +21,20 @@ def is_refusal(error: Exception) -> bool:
     return isinstance(error, RuntimeError) and _REFUSAL in str(error)
 
 
+def for_eager() -> Callable[..., None]:
+    """Returns torch's switch. The public one imports inductor, which takes seconds."""
+    quick = private.SET_DETERMINISTIC
+    return quick.get() if quick.exists() else torch.use_deterministic_algorithms
+
+
 @contextmanager
 def strict(on: bool = True) -> Iterator[None]:
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    # Not the public function, which imports inductor's settings and would run for each operator.
-    torch._C._set_deterministic_algorithms(True, warn_only=not on)
+    for_eager()(True, warn_only=not on)
     try:
         yield
     finally:
-        torch._C._set_deterministic_algorithms(True, warn_only=warn_only)
+        for_eager()(True, warn_only=warn_only)
 
 
 class Exempting(EagerMode):

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ..measure.observation import EagerMode
+from ..measure.observation import EagerMode, schema_of
 from ..state.tensors import map_tensors
 
 # By these a fused attention or recurrent kernel, forward or backward, draws masks out of sight.
@@ -31,7 +31,7 @@ class Draws(EagerMode):
         return len(self.seen) == len(other.seen) and all(map(_same, self.seen, other.seen))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, schema = kwargs or {}, getattr(func, "_schema", None)
+        kwargs, schema = kwargs or {}, schema_of(func)
         names = [argument.name for argument in schema.arguments] if schema else []
         given = dict(zip(names, args, strict=False)) | kwargs
 
@@ -69,7 +69,7 @@ class Draws(EagerMode):
         # Kernels take unlike amounts from the stream.
         torch.manual_seed(len(self.seen))
         drawn = call(**changes)
-        for one in func._schema.arguments:
+        for one in schema_of(func).arguments:
             if one.alias_info and one.alias_info.is_write and one.name in floats:
                 floats[one.name].copy_(changes[one.name])
                 drawn = floats[one.name] if drawn is changes[one.name] else drawn

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..measure.observation import EagerMode
+from ..measure.observation import EagerMode, schema_of
 from .closeness import Value, Values
 
 _DECIDING = {
@@ -66,17 +66,17 @@ class Decisions(EagerMode):
         return tensor
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, schema = kwargs or {}, getattr(func, "_schema", None)
+        kwargs, schema = kwargs or {}, schema_of(func)
         name = schema.name.rpartition(":")[2] if schema and not schema.is_mutable else ""
         to = kwargs.get("dtype") if name == "_to_copy" else None
-        picks = name in _PICKING and len(func._schema.returns) == 2
+        picks = name in _PICKING and len(schema.returns) == 2
         if not (picks or name in _DECIDING or (to and not (to.is_floating_point or to.is_complex))):
             return func(*args, **kwargs)
         result = func(*(self._change(name, a) if _is_float(a) else a for a in args), **kwargs)
         if not (picks and args[0].dim()):
             return result
         # Only the choice may move, and not the values that are chosen.
-        names = (argument.name for argument in func._schema.arguments)
+        names = (argument.name for argument in schema.arguments)
         dim, indices = (dict(zip(names, args, strict=False)) | kwargs).get("dim", -1), result[1]
         places = indices if indices.dim() == args[0].dim() else indices.unsqueeze(dim)
         return args[0].gather(dim, places).reshape(indices.shape), indices

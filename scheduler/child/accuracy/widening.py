@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..measure.observation import EagerMode
+from ..measure.observation import EagerMode, schema_of
 
 _WIDE = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 
@@ -14,7 +14,7 @@ class Widening(EagerMode):
     """A cast to 16 bits or fewer is left alone, since its rounding is a part of the answer."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, schema = kwargs or {}, getattr(func, "_schema", None)
+        kwargs, schema = kwargs or {}, schema_of(func)
         is_view = schema and any(one.alias_info for one in schema.returns)
         if schema is None or schema.is_mutable or is_view:
             return func(*args, **kwargs)

@@ -18,11 +18,11 @@ from .events import ProfiledEvent, parts_of_each_step
 def attribute(
     workload: Workload, loaded: LoadedModel, steps: int, device: Device, mean: bool = False
 ) -> list[tuple[Part, float]]:
-    step = workload.step("backend")
+    step, mark = workload.step("backend"), marks.marker()
     paths = {id(module): path for path, module in loaded.module.named_modules()}
 
     def marked_step() -> None:
-        with marks.mark(marks.STEP):
+        with mark(marks.STEP):
             step()
             device.synchronize()
 
@@ -31,7 +31,7 @@ def attribute(
     with marks.on_modules(modules, paths), marks.on_kernels(paths) as kernels:
         work = partial(time_steps, marked_step, steps, device, workload.restore_inputs)
         events = [*_events(device.profile(work))]
-    each = parts_of_each_step(events, kernels, on_device=device.type != "cpu")
+    each = parts_of_each_step(events, kernels, device.type != "cpu", loaded.spec.uses_cudagraphs)
     times = {part: sorted(one[part] / 1e6 for one in each) for part in set().union(*each)}
     # The lower quartile, as in a comparison's own turns: noise only ever adds time.
     return [(part, fmean(ms) if mean else ms[(len(ms) - 1) // 4]) for part, ms in times.items()]

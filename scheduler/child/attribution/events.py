@@ -1,5 +1,6 @@
 """Gives each nanosecond of a profiled step to exactly one part."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +10,14 @@ from typing import NamedTuple
 import torch
 
 from ....schemas.evidence import Pass
+from .. import private
 from ..protocol import Part
 from .marks import GRAPH, KERNEL, MODULE, STEP
 
 _BACKWARD = "autograd::engine::evaluate_function"
 _OWN_WORK = ("kernel", "library", "operator", "guards")
+# A call of CUDA's, HIP's or Level Zero's. Any of them may wait for the card, even a launch.
+_CALL_OF_THE_DRIVER = re.compile(r"(cuda|cu|hip|ze|ur)[A-Z]")
 
 
 class ProfiledEvent(NamedTuple):
@@ -36,9 +40,16 @@ class _Range:
 
 
 def parts_of_each_step(
-    events: Sequence[ProfiledEvent], kernels: Sequence[Part], on_device: bool
+    events: Sequence[ProfiledEvent],
+    kernels: Sequence[Part],
+    on_device: bool,
+    is_replayed: bool = False,
 ) -> list[Counter[Part]]:
-    """On a device, a part's time is that of what it launched. The rest is waiting for the host."""
+    """On a device, a part's time is that of what it launched, and Python's is the host's own work.
+
+    The two overlap. Were Python given the rest of the step, a slower kernel would be its gain.
+    A step that `is_replayed` when it is timed launches no kernel from Python.
+    """
     walk = _Walk(kernels)
     for event in sorted(events, key=lambda event: (event.start_ns, -event.end_ns)):
         if not event.on_device:
@@ -52,8 +63,10 @@ def parts_of_each_step(
     for event in events:
         if event.on_device and (launcher := walk.launchers.get(event.correlation)):
             steps[launcher[0]][launcher[1]] += event.end_ns - event.start_ns
-    for step, on_host in zip(steps, walk.steps, strict=True):
-        step[_python("forward", "")] += max(0, on_host.total() - step.total())
+    others = ("guards", "kernel", "library") if is_replayed else ("guards",)
+    for step, on_host, waited in zip(steps, walk.steps, walk.in_driver, strict=True):
+        own = (ns for part, ns in (on_host - waited).items() if part.kind not in others)
+        step[_python("forward", "")] += sum(own)
     return steps
 
 
@@ -62,6 +75,8 @@ class _Walk:
 
     def __init__(self, kernels: Sequence[Part]) -> None:
         self.steps: list[Counter[Part]] = []
+        self.in_driver: list[Counter[Part]] = []
+        self._in_driver_until_ns = 0
         self.launchers: dict[int, tuple[int, Part]] = {}
         self._kernels = kernels
         self._open: list[_Range] = []
@@ -72,6 +87,7 @@ class _Walk:
             self._open.pop()
         if event.name == STEP:
             self.steps.append(Counter())
+            self.in_driver.append(Counter())
             inner = _Range(event.end_ns, _python("forward", ""))
         elif self._open:
             outer = self._open[-1]
@@ -80,6 +96,9 @@ class _Walk:
         else:
             return
         self.steps[-1][inner.part] += inner.end_ns - event.start_ns
+        if _CALL_OF_THE_DRIVER.match(event.name) and event.start_ns >= self._in_driver_until_ns:
+            self.in_driver[-1][inner.part] += inner.end_ns - event.start_ns
+            self._in_driver_until_ns = inner.end_ns
         self.launchers.setdefault(event.correlation, (len(self.steps) - 1, inner.part))
         self._open.append(inner)
 
@@ -129,8 +148,10 @@ def _does_work(name: str) -> bool:
         return False
     operator = getattr(getattr(torch.ops, space), short, None)
     overloads = [getattr(operator, one) for one in operator.overloads()] if operator else []
-    known = [one for one in overloads if torch._C._dispatch_has_kernel(one.name())]
-    known = [one for one in known if not any(given.is_out for given in one._schema.arguments)]
-    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+    known = [one for one in overloads if private.HAS_KERNEL.get()(one.name())]
+    known = [
+        one for one in known if not any(given.is_out for given in private.SCHEMA.of(one).arguments)
+    ]
+    composite = torch.DispatchKey.CompositeImplicitAutograd
     passes_on = (one.is_view or one.has_kernel_for_dispatch_key(composite) for one in known)
     return bool(known) and not all(passes_on) and short != "_unsafe_view"

@@ -11,29 +11,37 @@ from typing import Any
 
 import torch
 
+from .. import private
 from ..compiler.generated_code import CompiledGraph, compiled_graphs
 from ..compiler.kernel_calls import wrapper_functions
 from ..protocol import Part
 
 # The last two go on with a module's path, and KERNEL with a number.
 STEP, KERNEL, MODULE, GRAPH = (f"benchfleet {of}#" for of in ("step", "kernel", "module", "graph"))
-# It costs a twentieth of what record_function does.
-mark: Any = torch._C._profiler._RecordFunctionFast
+
+
+def marker() -> Any:
+    """Returns the class of a mark. One costs a twentieth of what `record_function` does."""
+    return private.QUICK_MARK.get()
 
 
 @contextmanager
 def on_modules(modules: Iterable[torch.nn.Module], paths: Mapping[int, str]) -> Iterator[None]:
     """It uses no hooks, since those turn off the fused paths of torch's own transformer layers."""
+    private.REPLACED_CALL.need()
+    replaced = private.REPLACED_CALL.attribute
     with ExitStack() as undo:
         for module in modules:
             if not isinstance(module, torch.jit.ScriptModule):
-                undo.callback(vars(module).pop, "_compiled_call_impl")
-                marked = _within(MODULE + paths[id(module)], module._call_impl)
-                vars(module)["_compiled_call_impl"] = marked
+                marked = _within(MODULE + paths[id(module)], private.CALL.of(module))
+                vars(module)[replaced] = marked
+                undo.callback(vars(module).pop, replaced)
         yield
 
 
 def _within(name: str, call: Callable[..., Any]) -> Callable[..., Any]:
+    mark = marker()
+
     def marked(*args: Any, **kwargs: Any) -> Any:
         with mark(name):
             return call(*args, **kwargs)
@@ -44,11 +52,12 @@ def _within(name: str, call: Callable[..., Any]) -> Callable[..., Any]:
 @contextmanager
 def on_kernels(paths: Mapping[int, str]) -> Iterator[list[Part]]:
     """Gives the part for each kernel's number. Its modules' paths start at its graph's module."""
+    mark, call = marker(), private.CALL.get().__name__
 
     def graph_mark() -> Any:
         """After a graph break, one graph may serve many modules: the caller tells which."""
         frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_code.co_name != "_call_impl":
+        while frame and frame.f_code.co_name != call:
             frame = frame.f_back
         return mark(GRAPH + paths.get(id(frame and frame.f_locals.get("self")), ""))
 
@@ -71,8 +80,7 @@ def on_kernels(paths: Mapping[int, str]) -> Iterator[list[Part]]:
 
 
 def _loaded_from(path: str) -> list[Any]:
-    loaded = sys.modules["torch._inductor.codecache"].PyCodeCache.modules
-    return [module for module in loaded if module.__file__ == path]
+    return [module for module in private.LOADED_CODE.get() if module.__file__ == path]
 
 
 @cache

@@ -1,7 +1,6 @@
 """Counts the Python calls of a compile, which a busy machine does not change."""
 
 import cProfile
-import importlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,14 +9,15 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from .. import private
 from ..protocol import CallCounts
 
 # Where each phase begins. They nest, and all else is dynamo's.
-_PHASES = (
-    ("aot_autograd", "torch._dynamo.output_graph", "OutputGraph", "call_user_compiler"),
-    ("inductor", "torch._inductor.compile_fx", None, "_compile_fx_inner"),
-    ("kernels", "torch._inductor.codecache", "PyCodeCache", "load_by_key_path"),
-)
+_PHASES = {
+    "aot_autograd": private.AOT_AUTOGRAD_BEGINS,
+    "inductor": private.INDUCTOR_BEGINS,
+    "kernels": private.KERNELS_BEGIN,
+}
 
 
 class _Counter:
@@ -50,10 +50,10 @@ class _Counter:
 def count_calls(first_call: Callable[[], object]) -> CallCounts:
     """It leaves torch patched, so the process is good for nothing else."""
     counter = _Counter()
-    for phase, module, owner, name in _PHASES:
-        holder = importlib.import_module(module)
-        holder = getattr(holder, owner) if owner else holder
-        setattr(holder, name, counter.counting(phase, getattr(holder, name)))
+    there = {phase: begins for phase, begins in _PHASES.items() if begins.exists()}
+    has_phases = len(there) == len(_PHASES)
+    for phase, begins in there.items():
+        begins.set(counter.counting(phase, begins.get()))
     with counter.phase("dynamo"):
         first_call()
     by_phase: Counter[str] = Counter()
@@ -63,7 +63,7 @@ def count_calls(first_call: Callable[[], object]) -> CallCounts:
             if isinstance(entry.code, CodeType):
                 by_phase[phase] += entry.callcount
                 by_function[_name_of(entry.code)] += entry.callcount
-    return CallCounts(by_phase.total(), dict(by_phase), dict(by_function))
+    return CallCounts(by_phase.total(), dict(by_phase) if has_phases else None, dict(by_function))
 
 
 def _name_of(code: CodeType) -> str:

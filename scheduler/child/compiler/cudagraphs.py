@@ -1,13 +1,33 @@
 """The rules of cudagraphs: a replay writes over whatever the step before it returned."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
 
+from .. import private
 from ..protocol import Spec
+
+_recordings = 0
+
+
+def recordings() -> int:
+    return _recordings
+
+
+@cache
+def count_recordings() -> None:
+    """A graph is recorded anew whenever a weight has moved, and no counter of torch's shows it."""
+    begin = torch.cuda.CUDAGraph.capture_begin
+
+    def counted(*args: Any, **kwargs: Any) -> None:
+        global _recordings
+        _recordings += 1
+        begin(*args, **kwargs)
+
+    torch.cuda.CUDAGraph.capture_begin = counted  # type: ignore[method-assign]
 
 
 def as_one_step(step: Callable[..., Any], spec: Spec) -> Callable[..., Any]:
@@ -34,5 +54,5 @@ def not_replayed(spec: Spec) -> Iterator[None]:
     if not spec.uses_cudagraphs:
         yield
         return
-    with sys.modules["torch._inductor.config"].patch({"triton.force_cudagraphs_warmup": True}):
+    with private.NO_REPLAY.set_for_now(True):
         yield

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ....schemas.evidence import GeneratedGraph, Pass
+from .. import private
 from .kernel_calls import digest_of, kernels_in
 
 # Remarks, and the paths of this process's own folders.
@@ -34,9 +35,9 @@ _compiled: list[CompiledGraph] = []
 
 def keep() -> None:
     """It only holds on to each graph, since it is called within the cold start."""
-    lowering = sys.modules["torch._inductor.graph"].GraphLowering
-    current = sys.modules["torch._inductor.virtualized"].V
-    lowering.save_output_code = lambda code: _handed_over.append((code, current.graph))
+    current = private.CURRENT_LOWERING
+    if current.exists() and private.CODE_FILE.exists() and private.IS_BACKWARD.exists():
+        private.HAND_OVER_CODE.set_if_there(lambda code: _handed_over.append((code, current.get())))
 
 
 def keep_package(path: str) -> None:
@@ -49,7 +50,7 @@ def compiled_graphs() -> list[CompiledGraph]:
     for code, lowering in _handed_over:
         # It lies in inductor's cache, so whoever gets the code from there gets this too.
         note = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], f"{digest_of(code)}.kernels")
-        if getattr(lowering, "cache_path", None):
+        if getattr(lowering, private.CODE_FILE.attribute, None):
             note.write_bytes(pickle.dumps(_describe(code, lowering)))
         if note.exists():
             _compiled.append(pickle.loads(note.read_bytes()))
@@ -76,11 +77,12 @@ def _from_package(path: str) -> CompiledGraph:
 def _describe(code: str, lowering: Any) -> CompiledGraph:
     # Each remark leaves its line behind, so that the numbers are still those of the loaded file.
     plain = _NOT_CODE.sub(lambda found: "\n" * found[0].count("\n"), code)
-    step_pass: Pass = "backward" if lowering.is_backward else "forward"
+    step_pass: Pass = "backward" if private.IS_BACKWARD.of(lowering) else "forward"
     try:
         kernels, call_lines = kernels_in(code, plain.split("\n"), lowering)
     except Exception as error:
         # All of this is torch's private code, and a row is true without it.
         print(f"benchfleet: a graph's kernels could not be listed: {error!r}", file=sys.stderr)
         kernels, call_lines = [], []
-    return CompiledGraph(GeneratedGraph(plain, step_pass, kernels), call_lines, lowering.cache_path)
+    graph = GeneratedGraph(plain, step_pass, kernels)
+    return CompiledGraph(graph, call_lines, private.CODE_FILE.of(lowering))

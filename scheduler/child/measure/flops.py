@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from .. import private
 from .observation import EagerMode
 
 # The multiplications, given an operator's arguments by name and its result.
@@ -77,11 +78,11 @@ class FlopCounter(EagerMode):
         if func not in self._formulas:
             self._formulas[func] = self._formula_for(func.__name__.partition(".")[0].rstrip("_"))
         if formula := self._formulas[func]:
-            names = (argument.name for argument in func._schema.arguments)
             try:
+                names = (argument.name for argument in private.SCHEMA.of(func).arguments)
                 given = dict(zip(names, args, strict=False)) | (kwargs or {})
                 self._multiplications += formula(given, result)
-            except (RuntimeError, LookupError):
+            except (RuntimeError, LookupError, private.Lacking):
                 # A nested tensor has no shape.
                 self._whole = False
         return result

@@ -1,17 +1,16 @@
 """Watches one eager pass, to see what really runs: a model's code can belie any setting."""
 
 import re
-import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterator
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ....schemas.doubts import Doubt
+from .. import private
 from ..protocol import Arithmetic, Spec
 from ..state.tensors import named_tensors, tensors_in
 
@@ -20,7 +19,18 @@ _HEAVY = re.compile(r"mm\b|convolution|attention|rnn|transformer")
 LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-class EagerMode(TorchDispatchMode):
+if TYPE_CHECKING:
+    from torch.utils._python_dispatch import TorchDispatchMode as _Mode
+else:
+    _Mode = private.DISPATCH_MODE.get() if private.DISPATCH_MODE.exists() else object
+
+
+def schema_of(operator: Any) -> Any:
+    """A higher-order operator, such as `torch.cond`, has none."""
+    return getattr(operator, private.SCHEMA.attribute, None)
+
+
+class EagerMode(_Mode):
     """Sees each operator of an eager pass."""
 
     supports_higher_order_operators = True
@@ -36,8 +46,9 @@ class EagerMode(TorchDispatchMode):
         return True
 
     def __init__(self) -> None:
+        private.DISPATCH_MODE.need()
         super().__init__()  # type: ignore[no-untyped-call]
-        if "torch._dynamo" in sys.modules:
+        if private.has_imported_dynamo():
             untraced = torch.compiler.disable(type(self).__torch_dispatch__)
             vars(self)["__torch_dispatch__"] = MethodType(untraced, self)
 
@@ -50,6 +61,7 @@ class Observer(EagerMode):
         self._heavy_dtypes: Counter[torch.dtype] = Counter()
         self._threads: Counter[int] = Counter()
         self._channels_last: set[bool] = set()
+        self._has_cudnns_work = False
         self._seen: set[int] = set()
         self._read: list[weakref.ref[torch.UntypedStorage]] = []
 
@@ -63,6 +75,7 @@ class Observer(EagerMode):
         self.dtypes.update(sizes)
         if _HEAVY.search(name):
             self._heavy_dtypes.update(sizes)
+        self._has_cudnns_work |= name.startswith(("convolution", "_cudnn_rnn."))
         if name.startswith("convolution") and (layout := LAYOUTS.get(made[0].dim())):
             self._channels_last.add(made[0].is_contiguous(memory_format=layout))
         return output
@@ -76,13 +89,13 @@ class Observer(EagerMode):
         return [storage for reference in self._read if (storage := reference()) is not None]
 
     def arithmetic(self, spec: Spec) -> Arithmetic | None:
-        """Returns the quickest that its products used. A card's convolutions have TF32."""
+        """Returns the quickest that its products used. By default only cuDNN takes TF32."""
         for name in ("bfloat16", "float16"):
             if getattr(torch, name) in self._heavy_dtypes:
                 return name
         if {*self._heavy_dtypes} != {torch.float32}:
             return None
-        tf32 = bool(self._channels_last) if spec.allows_tf32 is None else spec.allows_tf32
+        tf32 = self._has_cudnns_work if spec.allows_tf32 is None else spec.allows_tf32
         return "tf32" if tf32 and spec.device == "cuda" else "float32"
 
     def doubts(self, spec: Spec) -> Iterator[Doubt]:

@@ -55,6 +55,7 @@ def time_loops(calls: list[Step], loops: int, device: Device, between: Step | No
             call()
 
     block, count = time_steps(loop, loops, device, between), len(calls)
-    return Block(
-        [x / count for x in block.samples_ms], [x / count for x in block.device_samples_ms]
+    on_host, on_device = (
+        [x / count for x in ms] for ms in (block.samples_ms, block.device_samples_ms)
     )
+    return Block(on_host, on_device, steps_per_sample=count)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ....schemas.doubts import Doubt
+from .. import private
 from ..errors import CaseFailure, Skip
 from ..measure.observation import LAYOUTS, Observer
 from ..protocol import Spec
@@ -179,7 +180,10 @@ class LoadedModel:
                 return tensor.contiguous(memory_format=LAYOUTS[tensor.dim()])
             return tensor
 
-        self.module._apply(place)
+        if private.APPLY.exists():
+            private.APPLY.of(self.module)(place)
+        else:
+            self.module.to(spec.device, dtype)
         args, kwargs, targets = map_tensors(place, (self.args, self.kwargs, self.targets))
         return replace(self, args=args, kwargs=kwargs, targets=targets)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from ..state.snapshot import Snapshot
 from ..state.spill import count_unless_finite, fill, kept_copy, pieces
 from ..state.tensors import (
@@ -180,7 +181,7 @@ class _SavedTensor:
         self.tensor, self._memory, self._tracked = tensor, tensor.data, tensor.requires_grad
         plain = is_plain(tensor)
         self.copy = kept_copy(self._memory) if plain else self._memory.clone()
-        self._version = None if plain else tensor._version
+        self._version = None if plain else private.VERSION.of(tensor)
         # An expanded tensor has many values in one place.
         dimensions = zip(tensor.shape, tensor.stride(), strict=True) if plain else [(2, 0)]
         self.is_writable = all(stride or size < 2 for size, stride in dimensions)
@@ -216,7 +217,7 @@ class _SavedTensor:
     def is_changed(self) -> bool:
         if self._version is None:
             return not identical(self._memory, self.copy)
-        return self.tensor._version != self._version
+        return bool(private.VERSION.of(self.tensor) != self._version)
 
     def restore(self) -> None:
         tensor = self.tensor
@@ -226,12 +227,12 @@ class _SavedTensor:
             self._take_back(self._released)
         if tensor.requires_grad and not self._tracked:
             # A step wrote a value with a history into it. A view follows its base.
-            (tensor if tensor._base is None else tensor._base).detach_()
+            (tensor if (base := private.BASE.of(tensor)) is None else base).detach_()
         if self._version is None or tensor.dtype != self._memory.dtype:
             tensor.data = self._memory
         if self._version is not None and self.is_changed():
             tensor.detach().copy_(self.copy)
-            self._version = tensor._version
+            self._version = private.VERSION.of(tensor)
         elif self.is_writable and self.is_changed():
             fill(self._memory, self.copy)
 
@@ -268,7 +269,12 @@ def module_parts(value: Any) -> list[tuple[str, Any]]:
     """Returns a module's parts under the names that its `state_dict` would give them."""
     if not isinstance(value, torch.nn.Module):
         return parts(value)
-    own = [*value._parameters.items(), *value._buffers.items(), *value._modules.items()]
+    try:
+        kinds = private.PARAMETERS, private.BUFFERS, private.SUBMODULES
+        own = [part for kind in kinds for part in kind.of(value).items()]
+    except private.Lacking:
+        own = [*value.named_parameters("", False, False), *value.named_buffers("", False, False)]
+        own += value.named_children()
     if not isinstance(value, torch.jit.ScriptModule):
         own += [(name, item) for name, item in vars(value).items() if name not in _TORCHS_OWN]
     return [(f".{name}", item) for name, item in own]

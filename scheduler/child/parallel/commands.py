@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .. import protocol
+from .. import private, protocol
 from ..commands import CaseCommands
 from ..errors import CaseFailure
 from ..model.loaded_model import LoadedModel
@@ -42,22 +42,21 @@ class RankCommands(CaseCommands, protocol.RankProtocol):
 
     def watch(self, steps: int) -> list[protocol.WatchedRank]:
         step, watched = self._workload.step("backend"), []
-        for _ in range(steps):
+        for _ in range(steps if private.PROFILE_RESULTS.exists() else 0):
             with self._restoring_inputs():
                 watched.append(self._device.watch_collectives(step, self.world.barrier))
-        step_s, collective_s, names = zip(*watched, strict=True)
         own = self._batches.are_different
         return [
             protocol.WatchedRank(
-                [seconds * 1000 for seconds in step_s],
-                [seconds * 1000 for seconds in collective_s],
-                sorted({name for some in names for name in some}),
+                [seconds * 1000 for seconds, _, _ in watched],
+                [seconds * 1000 for _, seconds, _ in watched],
+                sorted({name for _, _, some in watched for name in some}),
                 f"rank {self.world.rank}" if own else id_of(self._loaded),
             )
         ]
 
-    def peak_memory(self, side: Side) -> int:
-        return super().peak_memory(side) + arrangement.bucket_bytes(self._loaded.module)
+    def _peak_memory(self, side: Side) -> int:
+        return super()._peak_memory(side) + arrangement.bucket_bytes(self._loaded.module)
 
     def observe(self) -> protocol.Observed:
         observed = super().observe()

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
+from .. import private
 from ..errors import CaseFailure, Skip
 from ..state.tensors import tensors_in
 
@@ -45,10 +45,14 @@ def split(module: nn.Module, mesh: Any, hook: Callable[..., Any] | None) -> nn.M
 
 def wait_for_outputs(_module: nn.Module, _inputs: Any, output: Any) -> None:
     """A collective ends only when its result is used, so the last would be off the clock."""
-    if not torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or not private.PENDING_TENSOR.exists():
+        return
+    pending = private.PENDING_TENSOR.get()
+    # Under it, `to_local` gives the very tensor, and adds nothing to the graph.
+    with torch.no_grad():
         for tensor in tensors_in(output):
-            local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
-            if isinstance(local, AsyncCollectiveTensor):
+            local = tensor.to_local() if isinstance(tensor, DTensor) else tensor
+            if isinstance(local, pending):
                 local.trigger_wait()
 
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from .. import private
 from ..devices import open_device
 from ..errors import CaseFailure, Skip
 from ..protocol import RankPosition, Rendezvous
@@ -51,6 +52,9 @@ class World:
         dist.init_process_group(
             device.collectives, store=store, rank=self.rank, world_size=self.size, timeout=_NEVER
         )
+        # NCCL connects the ranks only at their first collective, which would be in a cold start.
+        dist.all_reduce(torch.zeros(1, device=device.type))
+        device.synchronize()
         # Apart from the model's, so that a stray collective of its own never meets one of ours.
         self._group: Any = dist.new_group(backend="gloo", timeout=_NEVER)
         # A model that starts a group for itself gets this one, and opens no port of its own.
@@ -122,8 +126,8 @@ class World:
     @property
     def collectives_begun(self) -> int:
         """Only the model's own collectives count."""
-        group: Any = dist.group.WORLD
-        return int(group._get_sequence_number_for_group())
+        counter = private.COLLECTIVES_BEGUN
+        return int(counter.of(dist.group.WORLD)()) if counter.exists() else 0
 
     def position(self) -> RankPosition:
         """Call it from another thread than the one that runs the model."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from .tensors import tensors_in, walk
 
 
@@ -40,7 +41,7 @@ def _parts(tensor: Any) -> list[torch.Tensor]:
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return [part for one in tensors_in(list(inner)) for part in _parts(one)]
     if tensor.is_sparse:
-        return [tensor._indices(), tensor._values()]
+        return [private.SPARSE_INDICES.of(tensor)(), private.SPARSE_VALUES.of(tensor)()]
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):

@@ -12,7 +12,7 @@ from .tensors import attributes, built_in, can_open, set_attribute, walk
 
 _Restore = Callable[[], bool]
 _RANDOM_SOURCES = {
-    *("torch._C.Generator", "random.Random"),
+    *(f"{torch.Generator.__module__}.Generator", "random.Random"),
     *("numpy.random._generator.Generator", "numpy.random.mtrand.RandomState"),
 }
 

@@ -17,6 +17,10 @@ class Workload(ABC):
         self.spec = spec
         self._doubts: list[Doubt] = []
 
+    @property
+    def doubts(self) -> list[Doubt]:
+        return [*dict.fromkeys(self._doubts)]
+
     @abstractmethod
     def step(self, side: Side) -> Step:
         """Returns one unit of work. Asking for the backend's may compile it."""
@@ -46,7 +50,7 @@ class Workload(ABC):
         if (matmuls := _matmul_precision(self.spec)) and self.spec.precision == "float32":
             text = f"the precision is not float32: matrix products may use {matmuls}"
             self._doubts.append(Doubt("other_precision", text))
-        return Observed(threads, list(dict.fromkeys(self._doubts)))
+        return Observed(threads, self.doubts)
 
 
 def _matmul_precision(spec: Spec) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ....schemas.doubts import Doubt
+from .. import private
 from ..measure.observation import EagerMode
 from ..model.loaded_model import LoadedModel
 from ..model.model_state import module_parts
@@ -106,9 +107,12 @@ class Carried:
 
     def _all_held(self) -> list[tuple[Any, int]]:
         """Returns each with the count of writes to it. Training writes to its tensors anyway."""
-        counts_writes = not self._loaded.spec.training
+        counts_writes = not self._loaded.spec.training and private.VERSION.exists()
         held = (one for _, one in walk(self._loaded.module, "", module_parts))
-        return [(one, one._version if counts_writes and _has_version(one) else 0) for one in held]
+        return [
+            (one, private.VERSION.of(one) if counts_writes and _has_version(one) else 0)
+            for one in held
+        ]
 
 
 def _has_version(value: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ....schemas.doubts import Doubt
+from .. import private
 from ..compiler import backends, compile_counters, cudagraphs
 from ..devices import Device
 from ..errors import describe_error
@@ -82,6 +83,9 @@ class Inference(Workload):
         try:
             with FlopCounter() as counter:
                 self._step_under(seen := Observer())
+        except private.Lacking:
+            # The worker gives the row that name's own doubt.
+            return super().observe()
         except Exception as error:
             self._doubts.append(
                 Doubt("unobserved", f"what ran could not be observed: {describe_error(error)}")

@@ -1,12 +1,12 @@
 """One operator's call, forward or backward."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
+from .. import private
 from ..devices import Device
 from ..errors import CaseFailure
 from ..measure.flops import FlopCounter
@@ -57,9 +57,9 @@ class Backward(Operator):
         self._leaves = [t for t in (*loaded.inputs, *loaded.module.parameters()) if t.requires_grad]
         if not self._leaves:
             raise CaseFailure("no input needs a gradient, so there is no backward pass")
-        if config := sys.modules.get("torch._functorch.config"):
+        if loaded.spec.backend != "eager":
             # A compiled backward would otherwise overwrite what it needs for the next call.
-            config.donated_buffer = False  # type: ignore[attr-defined]
+            private.DONATED_BUFFER.set_if_there(False)
 
     def _take_snapshot(self) -> Snapshot:
         """Putting an input back would spoil the one graph that every backward pass goes through."""

@@ -3,9 +3,8 @@
 from typing import Any
 
 import torch
-from torch._dynamo.testing import reduce_to_scalar_loss
-from torch._dynamo.utils import clone_input
 
+from .. import private
 from ..model.loaded_model import LoadedModel, default_loss
 
 
@@ -13,7 +12,9 @@ class UpstreamStep(torch.nn.Module):
     def __init__(self, loaded: LoadedModel, optimizer: torch.optim.Optimizer | None) -> None:
         super().__init__()
         self.model, self._autocast = loaded.module, loaded.autocast
-        self._loss: Any = reduce_to_scalar_loss if loaded.loss is default_loss else loaded.loss
+        self._loss: Any = (
+            private.UPSTREAMS_LOSS.get() if loaded.loss is default_loss else loaded.loss
+        )
         self._update: Any = optimizer.step if optimizer else None
         if isinstance(optimizer, torch.optim.SGD):
             self._update = torch.compiler.disable(self._update)
@@ -30,6 +31,8 @@ class UpstreamStep(torch.nn.Module):
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _copies(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    clone_input = private.UPSTREAMS_COPY.get()
+
     def copy(value: Any) -> Any:
         return clone_input(value) if isinstance(value, torch.Tensor) else value
 

@@ -9,7 +9,8 @@ from benchfleet.scheduler.scenarios.compare.pair import ArmProcess
 class ArmCaches:
     """An arm reuses a cache only once two fresh compiles, in either arm, have given its code.
 
-    Otherwise one compile's luck, as in autotuning, would be taken for the arm's own speed.
+    Otherwise one compile's luck would be taken for the arm's own speed. The tuning that is kept
+    beside the code is never reused: each process forgets it before its first call.
     """
 
     def __init__(self, new_folder: Callable[[], Path], judges_cold_start: bool) -> None:

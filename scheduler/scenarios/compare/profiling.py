@@ -1,16 +1,19 @@
 """The pairs that `--explain` adds: both arms take turns again, with and without the profiler."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from statistics import fmean, median
+from typing import TypeVar
 
 from benchfleet.scheduler.scenarios.compare.attribution import Profile, ProfiledPair
 from benchfleet.scheduler.scenarios.compare.pair import ArmProcess
 from benchfleet.scheduler.scenarios.compare.turns import level_of
-from benchfleet.scheduler.scenarios.timing.turns import alternate
+from benchfleet.scheduler.scenarios.timing.turns import RoundTaken, alternate
+
+T = TypeVar("T")
 
 _MOST_ROUNDS = 40
 _FEWEST_ROUNDS = 5
@@ -32,18 +35,29 @@ def profile_pair(arms: Sequence[ArmProcess], together: bool, period: int = 0) ->
             watched = alternate(
                 {a.side: partial(a.attribute, steps, bool(period)) for a in present}, shuffle=True
             )
-            for timed, (parts, done, spent_s) in islice(
-                zip(plain, watched, strict=True), 1 if period else _MOST_ROUNDS
-            ):
-                for side in parts:
+            rounds, budget_s = 1 if period else _MOST_ROUNDS, arms[0].budget_s
+            plain_rounds: Iterable[RoundTaken[int, list[float]]] = plain
+            if arms[0].attempt.device.type != "cpu":
+                # A card's profiler can stay attached once it has run, and slow all later steps.
+                budget_s /= 2
+                plain_rounds = [*_within(plain, rounds, budget_s)]
+            for seen, timed in zip(_within(watched, rounds, budget_s), plain_rounds, strict=False):
+                for side in seen.results:
                     samples[side].append(timed.results[side])
-                    profiles[side].append(parts[side])
-                if done >= _FEWEST_ROUNDS and spent_s > arms[0].budget_s:
-                    break
+                    profiles[side].append(seen.results[side])
     if together or period:
         ratio = median(level(new) / level(old) for old, new in zip(*samples, strict=True))
     else:
         ratio = median(arms[1].samples_ms) / median(arms[0].samples_ms)
-    rounds = zip(profiles[0], samples[0], strict=True)
-    inflation = median(sum(profile.values()) / level(plain) for profile, plain in rounds)
+    of_baseline = zip(profiles[0], samples[0], strict=True)
+    inflation = median(sum(profile.values()) / level(plain) for profile, plain in of_baseline)
     return ProfiledPair(ratio, [*zip(profiles[0], profiles[1], strict=False)], inflation)
+
+
+def _within(
+    rounds: Iterator[RoundTaken[int, T]], most: int, budget_s: float
+) -> Iterator[RoundTaken[int, T]]:
+    for taken in islice(rounds, most):
+        yield taken
+        if taken.number >= _FEWEST_ROUNDS and taken.spent_s > budget_s:
+            return

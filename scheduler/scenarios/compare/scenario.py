@@ -358,6 +358,8 @@ class Pairs(Scenario):
         return None
 
     def _judge_failure(self, failure: ArmEnded) -> None:
+        if failure.ended.status == "not_run":
+            raise self._ending("inconclusive", failure.ended)
         skipped = failure.ended.status == "skipped"
         if failure.arm.side == BASELINE:
             reason = f"the baseline did not run: {failure}"

@@ -46,8 +46,8 @@ def warm_up(
     for _ in range(MAX_BLOCKS):
         block = time_block(side, steps)
         total += steps
-        if block.recompiled:
-            # What came before says nothing of the new code.
+        if block.recompiled or block.recordings:
+            # What came before says nothing of the new code, and a recording is no replay.
             levels.clear()
             continue
         if not levels:

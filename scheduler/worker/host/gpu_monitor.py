@@ -71,15 +71,24 @@ class GpuMonitor:
         """Call it between timed blocks, while the card is still under load."""
         nvml, card = self._nvml, self._card
         processes = self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, self._device)
+        # Counted, not matched by pid: in a container NVML gives the host's pids.
+        others = -1 if processes is None else len(processes) - own_processes
         return Reading(
             self._ask(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_SM),
             self._ask(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_MEM),
             self._ask(nvml.nvmlDeviceGetPowerUsage, card),
             self._ask(nvml.nvmlDeviceGetEnforcedPowerLimit, card),
-            self._ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, card),
-            # Counted, not matched by pid: in a container NVML gives the host's pids.
-            None if processes is None else max(0, len(processes) - own_processes),
+            self._throttling(),
+            # A list that lacks even ours, as in some containers, says nothing of the others.
+            others if others >= 0 else None,
         )
+
+    def _throttling(self) -> int | None:
+        """Drivers before 535 have only the second name, which NVIDIA is removing."""
+        names = (f"nvmlDeviceGetCurrentClocks{word}Reasons" for word in ("Event", "Throttle"))
+        questions = filter(None, (getattr(self._nvml, name, None) for name in names))
+        answers = (self._ask(question, self._card) for question in questions)
+        return next((answer for answer in answers if answer is not None), None)
 
     def used_bytes(self) -> int | None:
         memory = self._ask(self._nvml.nvmlDeviceGetMemoryInfo, self._device)
@@ -136,5 +145,5 @@ def _import_nvml() -> Any:
     try:
         import pynvml
     except ImportError as error:
-        raise Unavailable("nvidia-ml-py is not installed (it is in the extra `nvml`)") from error
+        raise Unavailable("nvidia-ml-py is not installed") from error
     return pynvml

@@ -75,6 +75,8 @@ def _try_lock(file: BinaryIO) -> bool:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        raise _cannot_lock(Path(file.name), error) from error
     return True
 
 
@@ -92,10 +94,32 @@ def _open(resource: str, kind: str) -> BinaryIO:
             folder.chmod(0o1777)
         with suppress(FileExistsError):
             path.touch(exist_ok=False)
-            path.chmod(0o444)
-        return path.open("rb")
+        return _for_locking(path)
     except OSError as error:
-        raise UserError(
-            f"cannot lock {resource} at {path}: {error.strerror}; "
-            "set BENCHFLEET_LOCK_DIR to a folder that all jobs on this host can write to"
-        ) from error
+        raise _cannot_lock(path, error) from error
+
+
+def _for_locking(path: Path) -> BinaryIO:
+    """NFS gives an exclusive lock only on a file that is open for writing."""
+    reading = open(path, "rb", opener=_not_through_a_link)  # noqa: SIM115
+    # Earlier releases made it read-only, which only its owner can change.
+    with suppress(PermissionError):
+        os.fchmod(reading.fileno(), 0o666)
+    try:
+        writing = open(path, "r+b", opener=_not_through_a_link)  # noqa: SIM115
+    except PermissionError:
+        return reading
+    reading.close()
+    return writing
+
+
+def _not_through_a_link(path: str, flags: int) -> int:
+    """Anyone can write to the folder, and so could point a name there at a file of ours."""
+    return os.open(path, flags | os.O_NOFOLLOW)
+
+
+def _cannot_lock(path: Path, error: OSError) -> UserError:
+    return UserError(
+        f"cannot lock {path}: {error.strerror}; "
+        "set BENCHFLEET_LOCK_DIR to a local folder that all jobs on this host can write to"
+    )

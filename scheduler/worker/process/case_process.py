@@ -27,7 +27,7 @@ from benchfleet.scheduler.worker.process.tree_memory import TreeMemory
 from benchfleet.scheduler.worker.process.warm_parent import EXIT_TIMEOUT_S, WarmParent
 
 # The worker shares the case's cores, so it keeps still while these run.
-_TIMED_COMMANDS = {"time_block", "time_probe", "step", "watch"}
+_TIMED_COMMANDS = {"time_block", "time_on_device", "time_probe", "step", "watch"}
 # A process that has closed its socket by exiting is gone within this time.
 _LAST_MOMENTS_S = 2
 _STOPS_WITHIN_S, _LOOK_FOR_STOP_S = 0.1, 0.0001

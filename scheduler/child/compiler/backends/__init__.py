@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 from .....schemas.setting import is_outside_backend
+from ... import private
 from ...errors import CaseFailure, need_torchscript
 from ...model.loaded_model import LoadedModel
 from ...protocol import Spec
@@ -59,8 +60,8 @@ def ignore_the_models_own_compiling() -> None:
     A stance of `force_eager` would not do: torch.cond and its like compile in order to run at all.
     """
     torch.compile = _for_torch_and_us(torch.compile, takes_model=True)
-    if dynamo := sys.modules.get("torch._dynamo"):
-        dynamo.optimize = _for_torch_and_us(dynamo.optimize, takes_model=False)  # type: ignore[attr-defined]
+    if private.has_imported_dynamo() and private.OPTIMIZE.exists():
+        private.OPTIMIZE.set(_for_torch_and_us(private.OPTIMIZE.get(), takes_model=False))
 
 
 def _for_torch_and_us(real: Any, takes_model: bool) -> Any:

@@ -4,8 +4,7 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
+from ... import private
 from ...model.loaded_model import LoadedModel
 from .. import generated_code
 from .export import export
@@ -13,10 +12,11 @@ from .inductor import configure
 
 
 def prepare(loaded: LoadedModel) -> Callable[..., Any]:
+    compile_to_package, load = private.AOT_COMPILE.get(), private.AOT_LOAD.get()
     configure(loaded.spec)
     package = f"{tempfile.mkdtemp()}/model.pt2"
     with loaded.autocast():
-        torch._inductor.aoti_compile_and_package(export(loaded), package_path=package)
+        compile_to_package(export(loaded), package_path=package)
     generated_code.keep_package(package)
-    program: Callable[..., Any] = torch._inductor.aoti_load_package(package)
+    program: Callable[..., Any] = load(package)
     return program

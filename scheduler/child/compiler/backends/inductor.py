@@ -4,16 +4,12 @@ import difflib
 from collections.abc import Callable
 from typing import Any
 
-import torch
-import torch._inductor.config
-import torch._inductor.graph
-import torch._inductor.ir
-
 from .....schemas.setting import option_value
+from ... import private
 from ...errors import CaseFailure
 from ...model.loaded_model import LoadedModel
 from ...protocol import Spec
-from .. import compile_counters, generated_code
+from .. import compile_counters, cudagraphs, generated_code
 from . import _dynamo
 
 USES_DYNAMO = True
@@ -21,7 +17,7 @@ USES_DYNAMO = True
 
 def asked_options(spec: Spec) -> dict[str, Any]:
     """Returns the options of --inductor-config, each in the type that inductor has for it."""
-    known = torch._inductor.config.get_config_copy()
+    known = private.OPTIONS.get()() if spec.inductor_options else {}
     options = {}
     for name, text in spec.inductor_options.items():
         problem = f"--inductor-config {name}={text}"
@@ -56,22 +52,27 @@ def _typed(text: str, default: object) -> object:
 
 def configure(spec: Spec) -> None:
     """The options are set for the whole process, since dynamo reads some of them too."""
-    config = torch._inductor.config
-    options = torch._inductor.list_mode_options(spec.compile_mode or "default")
-    options["triton.cudagraphs"] = spec.uses_cudagraphs
+    config, asked = private.OPTIONS.owner(), asked_options(spec)
+    of_mode = private.OPTIONS_OF_MODE.get()(spec.compile_mode) if spec.compile_mode else {}
+    for name, value in of_mode.items():
+        setattr(config, name, value)
+    if spec.uses_cudagraphs:
+        private.CUDAGRAPHS.set(True)
+        cudagraphs.count_recordings()
+    else:
+        private.CUDAGRAPHS.set_if_there(False)
     if spec.freezing:
-        options["freezing"] = True
+        private.FREEZING.set(True)
     if spec.kind == "accuracy":
         # Makes dropout draw the same numbers as it does in eager.
-        options["fallback_random"] = True
+        private.EAGERS_RANDOM.set(True)
     # Older releases have no such option. As upstream, it is set for CUDA alone.
     if spec.batch_invariant and spec.device == "cuda" and hasattr(config, "batch_invariant"):
-        options["batch_invariant"] = True
-    options |= asked_options(spec)
+        config.batch_invariant = True
+    for name, value in asked.items():
+        setattr(config, name, value)
     compile_counters.count_fallbacks()
     generated_code.keep()
-    for name, value in options.items():
-        setattr(config, name, value)
 
 
 def prepare(loaded: LoadedModel) -> Callable[..., Any]:

@@ -33,7 +33,13 @@ def from_torchscript(file: str, index: int) -> Any:
     """Unlike a bundle, this runs the file's code: that is how its inputs are inflated."""
     if not is_torchscript(file):
         raise CaseFailure(f"{file} is not a TorchScript file; `bundle` makes a set from tensors")
-    need_torchscript(Path(file).name)
+    name = Path(file).name
+    command = f"benchfleet bundle MODEL NAME {name} --index {index} --python OLDER_PYTHON"
+    need_torchscript(
+        name,
+        f"`{command}` converts its inputs under an interpreter whose torch has it, such as "
+        "2.14.1, into a set that any torch reads",
+    )
     module = torch.jit.load(file, map_location="cpu")
     if not hasattr(module, "get_all_bundled_inputs"):
         raise CaseFailure(f"{file} has no bundled inputs")

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ... import private
 from ...errors import Skip
 from ...model.loaded_model import ChangeRegion, LoadedModel, seed_everything
 from ...protocol import Spec
@@ -75,7 +76,8 @@ class LanguageModel:
         # Kept at one address, where a replayed graph finds it.
         shape = batch_size, self._prompt_tokens, self._encoded_width
         encoded = torch.zeros(shape, dtype=model.dtype, device=device)
-        torch._dynamo.mark_static_address(encoded)
+        if private.MARK_STATIC_ADDRESS.exists():
+            private.MARK_STATIC_ADDRESS.get()(encoded)
 
         def decode(token: torch.Tensor) -> Any:
             output = model(decoder_input_ids=token, encoder_outputs=(encoded,), **options)

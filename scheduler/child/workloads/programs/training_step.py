@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from types import FrameType, MethodType
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -156,7 +156,7 @@ class StandIn:
         if isinstance(value, torch.nn.Module):
             # By what it holds too, since each slice of a Sequential is a new one.
             is_slice = type(value) is torch.nn.Sequential
-            key = (StandIn, *value._modules.values()) if is_slice else (StandIn, value)
+            key = (StandIn, *cast(Any, value)) if is_slice else (StandIn, value)
             if key not in self._made:
                 self._made[key] = StandIn(value, self._change)
             return self._made[key]
@@ -183,7 +183,7 @@ def modules_outside_regions(model: torch.nn.Module) -> Iterator[list[str]]:
     found: list[str] = []
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
-        if event == "call" and frame.f_code.co_name == "_wrapped_call_impl":
+        if event == "call" and frame.f_code is torch.nn.Module.__call__.__code__:
             path, above = paths.get(id(frame.f_locals.get("self"))), frame.f_back
             while above and above.f_code is not _call_region.__code__:
                 above = above.f_back

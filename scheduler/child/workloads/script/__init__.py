@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ... import private
 from ...errors import CaseFailure
 from ...model.loaded_model import LoadedModel, seed_everything
 from ...model.optimizers import Optimizers
@@ -21,6 +22,10 @@ from .recording import Recording
 
 
 def build(code: Code, spec: Spec) -> tuple[LoadedModel, Found]:
+    private.PARAMETERS.need()
+    private.VERSION.need()
+    if spec.training:
+        private.SCALER_IS_ENABLED.need()
     seed_everything()
     recording = Recording(spec.training, spec.params["module"])
     file = Path(code.builder)

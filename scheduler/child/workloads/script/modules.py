@@ -10,12 +10,15 @@ from typing import Any
 
 import torch
 
+from ... import private
+
 _BATCH_SIZES = ("batch_size", "BATCH_SIZE", "train_batch_size", "per_device_train_batch_size")
 
 
 def has_weights(module: torch.nn.Module) -> bool:
     """A loss or a transform has none, and is taken as plain functions."""
-    return "_parameters" in vars(module) and next(module.parameters(), None) is not None
+    is_begun = private.PARAMETERS.attribute in vars(module)
+    return is_begun and next(module.parameters(), None) is not None
 
 
 def frames() -> Iterator[FrameType]:

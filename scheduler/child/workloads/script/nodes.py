@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ... import private
 from ...state.tensors import attributes, can_open, map_tensors, tensors_in
 
 # The way from a call's result to a tensor in it: whether each step is an attribute, and its key.
@@ -102,7 +103,7 @@ class Nodes:
         if value in self._made:
             return self._made[value]
         # A script may fill one tensor anew for each use, as a GAN does its labels.
-        version = 0 if value.is_inference() else value._version
+        version = 0 if value.is_inference() else private.VERSION.of(value)
         if self._fixed.get(value, (None,))[0] != version:
             self._fixed[value] = version, Fixed(_copied(value), False, bool(value.grad_fn))
         return self._fixed[value][1]

@@ -21,6 +21,7 @@ from torch.optim.optimizer import (
 )
 from torch.overrides import TorchFunctionMode
 
+from ... import private
 from ...errors import CaseFailure, Skip
 from . import modules
 from .nodes import CallNode, Made, Nodes
@@ -105,7 +106,7 @@ class Recording(TorchFunctionMode):
             (
                 torch.amp.GradScaler,
                 "__init__",
-                _followed_by(lambda s: setattr(s, "_enabled", False)),
+                _followed_by(lambda s: setattr(s, private.SCALER_IS_ENABLED.attribute, False)),
             ),
             (utils, "clip_grads_with_norm_", self._scaling),
             *(

@@ -15,7 +15,7 @@ import time
 import zipfile
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from types import SimpleNamespace as Row
 from typing import Any
@@ -26,7 +26,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 ZOO = CHECKOUT / "scripts/device_zoo"
 ON_CUDA = torch.cuda.is_available()
 # Time on a card is scarce, and a run that hangs must leave the others theirs.
-LIMIT_S, LIMIT_OF_A_RUN_S = (8 * 60 - 30, 130) if ON_CUDA else (math.inf, 900)
+LIMIT_S, LIMIT_OF_A_RUN_S = (8 * 60 - 30, 180) if ON_CUDA else (math.inf, 900)
 TO_END_A_RUN_S = 10
 MIB = 2**20
 # On a CPU, inductor would make these runs longer and show nothing more.
@@ -353,7 +353,7 @@ def a_lock(_: Runs) -> Finding:
 
     with tempfile.TemporaryDirectory(dir=CHECKOUT) as folder:
         os.environ["BENCHFLEET_LOCK_DIR"] = folder
-        with locks.try_claim(["a card"]) or suppress() as first:
+        with locks.try_claim(["a card"]) or nullcontext() as first:
             held = first is not None and locks.try_claim(["a card"]) is None
     return held, "it is exclusive, on the checkout's file system"
 

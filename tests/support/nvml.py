@@ -42,7 +42,7 @@ class FakeNvml:
     def nvmlDeviceGetPowerUsage(self, card):
         raise self.NVMLError("not supported")
 
-    def nvmlDeviceGetCurrentClocksThrottleReasons(self, card):
+    def nvmlDeviceGetCurrentClocksEventReasons(self, card):
         return self._of_a_whole_card(card, self.throttling)
 
     def nvmlDeviceGetEnforcedPowerLimit(self, card):

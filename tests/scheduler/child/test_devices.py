@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from benchfleet.scheduler.child.devices import Cpu, Cuda, Mps, Xpu
+from benchfleet.scheduler.child.measure.observation import Observer
 from benchfleet.scheduler.child.measure.timing import time_steps
 from benchfleet.scheduler.child.protocol import Spec
 
@@ -20,9 +21,10 @@ class FakeCard:
         class Event:
             def __init__(self, enable_timing):
                 assert enable_timing
+                self.at = None
 
             def record(self):
-                card.calls.append("mark")
+                card.calls.append("create" if self.at is None else "mark")
                 self.at = card.now_ms + card.queued_ms
 
             def elapsed_time(self, end):
@@ -75,11 +77,50 @@ def card(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [Cuda, Xpu])
-def test_every_step_is_waited_for_and_has_an_event_time(kind, card):
+def test_a_timed_step_is_waited_for_and_has_no_event(kind, card):
     reply = time_steps(card.step, 2, kind(card))
-    assert card.calls == ["sync", *["mark", "step", "mark", "sync"] * 2]
-    assert reply.device_samples_ms == [7, 7]
-    assert len(reply.samples_ms) == 2
+    assert card.calls == ["sync", *["step", "sync"] * 2]
+    assert (len(reply.samples_ms), reply.device_samples_ms) == (2, [])
+
+
+def test_a_marked_step_has_events_that_were_created_before_it(card):
+    with (device := Cuda(card)).marking_steps():
+        assert time_steps(card.step, 2, device).device_samples_ms == [7, 7]
+    assert card.calls == [*["create"] * 4, "sync", *["mark", "step", "mark", "sync"] * 2]
+
+
+def test_a_replayed_collective_is_known_by_its_kernel(card, monkeypatch):
+    def event(name, device, start_ns):
+        fields = {"name": name, "start_ns": start_ns, "duration_ns": 1000}
+        fields |= {"device_type": SimpleNamespace(name=device), "is_user_annotation": False}
+        return SimpleNamespace(**{key: lambda x=x: x for key, x in fields.items()})
+
+    events = [event("the watched step", "CPU", 0), event("cudaGraphLaunch", "CPU", 10)]
+    events += [event("gemm", "CUDA", 20), event("ncclDevKernel_AllReduce_Sum_f32", "CUDA", 2000)]
+    monkeypatch.setattr(Cuda, "profile", lambda _, work: events)
+    _, unhidden_s, (name,) = Cuda(card).watch_collectives(card.step, print)
+    assert (unhidden_s, "reduce" in name) == (pytest.approx(1e-6), True)
+
+
+def cudnns_rnn(x):
+    weights = [x.new_empty(4, 4) for _ in range(2)]
+    state, sizes = x.new_empty(1, 2, 4), (1, 4, 0, 1)
+    torch._cudnn_rnn(x, weights, 2, None, state, None, *sizes, False, 0.0, False, False, [], None)
+
+
+@pytest.mark.parametrize(
+    ("work", "tf32", "arithmetic"),
+    [
+        (cudnns_rnn, None, "tf32"),
+        (cudnns_rnn, False, "float32"),
+        (lambda x: torch.conv1d(x, x), None, "tf32"),
+        (lambda x: x @ x.mT, None, "float32"),
+    ],
+)
+def test_only_cudnn_takes_tf32_unasked(work, tf32, arithmetic):
+    with Observer() as seen:
+        work(torch.empty(3, 2, 4, device="meta"))
+    assert seen.arithmetic(Spec(device="cuda", tf32=tf32)) == arithmetic
 
 
 @pytest.mark.parametrize("kind", [Cuda, Xpu])

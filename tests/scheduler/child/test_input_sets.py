@@ -1,6 +1,7 @@
 """Named input sets, and the bundles that hold them."""
 
 import json
+import sys
 import zipfile
 
 import pytest
@@ -131,6 +132,26 @@ def test_inputs_bundled_into_torchscript_are_read(plain_worker):
     row = plain_worker.run("scripted_inputs", backend="eager", input_set="second")
     assert (row.status, row.batch_size) == ("ok", 5)
     assert "no index 2" in plain_worker.run("scripted_inputs", input_set="third").reason
+
+
+@needs_torchscript
+@pytest.mark.filterwarnings("ignore")
+def test_a_torch_without_torchscript_names_the_command_that_converts(plain_worker, monkeypatch):
+    newer = "del torch.jit.script, torch.jit.load"
+    metadata = "input_sets: {old: {file: m.pt, index: 1}}"
+    folder = plain_worker.zoo.add("converted", top=newer, metadata=metadata)
+    module = torch.jit.trace(torch.nn.Linear(8, 8), torch.zeros(2, 8))
+    augment_model_with_bundled_inputs(module, [(torch.zeros(2, 8),), (torch.ones(5, 8),)])
+    module.save(str(folder / "m.pt"))
+    row = plain_worker.run("converted", backend="eager", input_set="old")
+    assert row.status == "skipped"
+
+    monkeypatch.chdir(folder)
+    mine = {"MODEL": folder, "NAME": "new", "OLDER_PYTHON": sys.executable}
+    _, *words = row.reason.split("`")[1].split()
+    assert cli(*(mine.get(word, word) for word in words)).exit_code == 0
+    row = plain_worker.run("converted", backend="eager", input_set="new")
+    assert (row.status, row.batch_size) == ("ok", 5)
 
 
 @pytest.mark.parametrize(("scene", "figures"), [("two_figures", 2), ("three_figures", 3)])

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from benchfleet.scheduler.child.attribution.events import ProfiledEvent, parts_of_each_step
-from benchfleet.scheduler.child.attribution.marks import MODULE, STEP
+from benchfleet.scheduler.child.attribution.marks import KERNEL, MODULE, STEP
 from benchfleet.scheduler.child.protocol import Part
 from benchfleet.scheduler.scenarios.compare.attribution import Attribution, ProfiledPair
 from benchfleet.schemas.evidence import Cause
@@ -113,10 +113,29 @@ def test_on_a_card_a_part_has_the_time_of_the_kernels_that_it_launched():
         ProfiledEvent("aten::mm", 120, 150, correlation=6),
         ProfiledEvent("gemm", 60, 360, correlation=4, on_device=True),
         ProfiledEvent("gemm", 360, 860, correlation=6, on_device=True),
+        ProfiledEvent("cudaDeviceSynchronize", 210, 1000, correlation=1),
     ]
     (step,) = parts_of_each_step(events, [], on_device=True)
     backward = part("head", "aten.mm", step_pass="backward")
     assert step == {part("head", "aten.addmm"): 300, backward: 500, PYTHON: 200}
+
+
+@pytest.mark.parametrize(("is_replayed", "python_ns"), [(False, 880), (True, 600)])
+def test_in_a_step_that_launches_bound_a_slower_kernel_is_no_gain_for_python(
+    is_replayed, python_ns
+):
+    def parts(kernel_ns):
+        events = [
+            ProfiledEvent(STEP, 0, 1000, correlation=1),
+            ProfiledEvent(KERNEL + "0", 100, 400, correlation=2),
+            ProfiledEvent("cudaLaunchKernel", 110, 130, correlation=2),
+            ProfiledEvent("cuLaunchKernel", 115, 125, correlation=2),
+            ProfiledEvent("triton_poi_fused", 130, 130 + kernel_ns, correlation=2, on_device=True),
+            ProfiledEvent("cudaDeviceSynchronize", 900, 1000, correlation=1),
+        ]
+        return parts_of_each_step(events, [FUSED], True, is_replayed)[0]
+
+    assert [parts(ns) for ns in (100, 500)] == [{FUSED: ns, PYTHON: python_ns} for ns in (100, 500)]
 
 
 @pytest.mark.parametrize("module", ["head", ""])

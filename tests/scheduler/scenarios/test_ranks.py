@@ -93,6 +93,13 @@ def test_tensor_parallel_ranks_work_on_one_batch(bench):
     assert row.collective_ms > 0, "its one all-reduce was off the clock"
 
 
+def test_the_ranks_are_connected_before_the_model_is_loaded(bench):
+    """NCCL connects them only at their first collective."""
+    top = RANKS + "print('begun', dist.group.WORLD._get_sequence_number_for_group())"
+    bench.measure(top=top, init="raise SystemExit")
+    assert set(re.findall(r"begun (\d+)", bench.outcome.log)) == {"1"}
+
+
 def test_a_torchbench_model_is_told_its_rank_and_may_start_its_own_group(bench, tmp_path):
     body = """
     def __init__(self, test, device, batch_size, extra_args):

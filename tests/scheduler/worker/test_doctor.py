@@ -20,6 +20,7 @@ def test_doctor_examines_a_real_interpreter_and_names_a_missing_compiler(monkeyp
     findings = {finding["check"]: finding for finding in json.loads(done.stdout)}
     checks = {
         "torch",
+        "private names",
         "compiler",
         "devices",
         "bfloat16",

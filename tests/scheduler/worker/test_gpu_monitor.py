@@ -23,6 +23,25 @@ def test_a_power_cap_is_recorded_and_casts_no_doubt():
     assert state.suspect == []
 
 
+@pytest.mark.parametrize("binding_has_the_new_name", [True, False])
+def test_an_older_driver_gives_its_throttling_by_the_older_name(
+    monkeypatch, binding_has_the_new_name
+):
+    def not_found(self, card):
+        raise self.NVMLError("Function Not Found")
+
+    monkeypatch.setattr(FakeNvml, "nvmlDeviceGetCurrentClocksEventReasons", not_found)
+    if not binding_has_the_new_name:
+        monkeypatch.delattr(FakeNvml, "nvmlDeviceGetCurrentClocksEventReasons")
+    (nvml := FakeNvml()).nvmlDeviceGetCurrentClocksThrottleReasons = lambda card: 0x40
+    assert GpuMonitor("1234", nvml).read(own_processes=1).throttling == 0x40
+
+
+def test_a_list_of_processes_without_our_own_says_nothing_of_others():
+    reading = GpuMonitor("1234", FakeNvml(processes=1)).read(own_processes=2)
+    assert gpu_state([reading]).gpu_other_processes is None
+
+
 def test_a_mig_instance_has_its_own_users_and_memory_but_no_energy_of_its_own():
     monitor = GpuMonitor("5678", FakeNvml(processes=7))
     state = gpu_state([monitor.read(own_processes=1)])

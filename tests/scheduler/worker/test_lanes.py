@@ -99,6 +99,29 @@ def test_inductors_own_timing_has_the_device_alone(bench, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_backward_pass_may_tune_on_its_own_thread_while_the_first_call_is_alone(bench, tmp_path):
+    tuning = """
+        if not calls:
+            calls.append(note("first call"))
+            tune = lambda: benchmarker.benchmark_cpu(lambda: note("tuning"), warmup=1, rep=1)
+            (autograds := threading.Thread(target=tune, daemon=True)).start()
+            autograds.join(60)
+            assert not autograds.is_alive(), "a deadlock"
+    """
+    top = NOTING.format(folder=str(tmp_path)) + (
+        "import threading\n"
+        "from torch._inductor.runtime.benchmarking import benchmarker\n"
+        # As under cuDNN's benchmark mode, the whole first call then has the device alone.
+        "torch._inductor.config.autotune_in_subproc = True"
+    )
+    bench.zoo.add("tuned_backward", tuning, top=top)
+    (outcome,) = together(bench, "tuned_backward")
+    assert outcome.row.status == "ok", outcome.row.reason
+    seen = {line.split(" ", 1)[1] for line in (tmp_path / "log").read_text().splitlines()}
+    assert seen == {"first call 2", "tuning 2"}
+
+
+@pytest.mark.slow
 def test_a_case_that_runs_out_beside_another_is_tried_alone(bench, tmp_path):
     top = NOTING.format(folder=str(tmp_path))
     holds = (

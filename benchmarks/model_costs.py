@@ -1,4 +1,7 @@
-"""Measures the built-in models' planner costs. docs/zoo.md explains the two figures.
+"""Measures the built-in models' planner costs.
+
+`tiny` is the wall time of a model's case in `make zoo`. `full` adds the time to build it at full
+size, and 13 eager steps.
 
 make zoo
 python -m benchmarks.model_costs results/zoo --write

@@ -1,4 +1,4 @@
-"""A row: the result of one case. docs/results.md defines each column.
+"""A row: the result of one case. docs/reference/columns.md defines each column.
 
 Anything that was not measured is None. Columns are only ever added.
 """

@@ -23,7 +23,7 @@ def test_the_manuals_program_runs_a_suite_and_reads_it(cluster, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     store_run("results", make_plan(["earlier"]))
     made = {}
-    exec(blocks("docs/results.md", "python")[0], made)
+    exec(blocks("docs/reference/results.md", "python")[0], made)
     assert (made["run"].exit_code, made["run"].rows["model"].to_pylist()) == (0, ["lstm_lm"])
     assert made["everything"]["model"].to_pylist() == ["earlier", "lstm_lm"]
     assert "[1/1] lstm_lm" in capsys.readouterr().err

@@ -1,6 +1,6 @@
 """Where a figure has stood over earlier runs, and whether tonight's has left that level.
 
-Figures here are logs, turned so that higher is worse. docs/gate.md gives the reasoning.
+Figures here are logs, turned so that higher is worse. docs/method/gate.md gives the reasoning.
 """
 
 import math

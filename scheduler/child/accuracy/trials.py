@@ -110,7 +110,7 @@ def _draw(loaded: LoadedModel, seed: int) -> Vary:
         return fresh.to(tensor) if is_new else made_up(number, tensor)
 
     own = cache(lambda: [] if seed % 2 else loaded.inputs_from_seed(seed + 1))
-    return Vary(change)
+    return Vary(change, seed=seed + 2)
 
 
 def _drawn(kind: _Kind, seed: int, number: int, tensor: torch.Tensor) -> torch.Tensor:
@@ -142,7 +142,7 @@ def _with_ties(values: torch.Tensor, chance: torch.Generator) -> torch.Tensor:
 
 def _with_nudge(vary: Vary, seed: int) -> Vary:
     nudge = partial(_nudged, seed)
-    return Vary(lambda number, tensor: nudge(vary.inputs(number, tensor)), nudge)
+    return Vary(lambda number, tensor: nudge(vary.inputs(number, tensor)), nudge, vary.seed)
 
 
 def _nudged(seed: int, tensor: torch.Tensor) -> torch.Tensor:

@@ -31,7 +31,8 @@ def unchanged(region: Callable[..., Any]) -> Callable[..., Any]:
     return region
 
 
-def seed_everything(seed: int = _SEED) -> None:
+def seed_everything(offset: int = 0) -> None:
+    seed = _SEED + offset
     torch.manual_seed(seed)
     random.seed(seed)
     if numpy := sys.modules.get("numpy"):

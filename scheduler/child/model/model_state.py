@@ -114,7 +114,7 @@ class ModelState:
         for saved in (*self._module.tensors.values(), *self._inputs.tensors.values()):
             if saved.tensor.is_leaf:
                 saved.tensor.grad = None
-        seed_everything()
+        seed_everything(vary.seed if vary else 0)
 
     def _vary(self, vary: Vary) -> None:
         tensors, copies = self.writable_inputs, self._varied.setdefault(vary, {})

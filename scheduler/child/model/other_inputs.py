@@ -20,6 +20,8 @@ class Vary:
     inputs: Callable[[int, torch.Tensor], torch.Tensor]
     # Only in training. It works value by value.
     weights: Callable[[torch.Tensor], torch.Tensor] | None = None
+    # Added to the usual one, so that a random choice which was frozen into a graph shows.
+    seed: int = 1
 
 
 def ways_to_vary(batch_size: int, with_weights: bool = True) -> list[Vary]:

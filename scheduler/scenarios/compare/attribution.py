@@ -1,6 +1,6 @@
 """Decides from both arms' profiles which parts of a step account for its change.
 
-docs/causes.md gives the reasoning. As for a verdict, a pair of processes is one observation.
+docs/method/causes.md gives the reasoning. As for a verdict, a pair of processes is one observation.
 """
 
 import math

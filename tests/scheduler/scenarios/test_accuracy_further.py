@@ -84,6 +84,12 @@ def test_a_fault_that_needs_other_values_is_found(check, rare):
     assert "of other input values" in row.reason
 
 
+def test_a_random_choice_that_is_frozen_into_the_graph_is_found(check):
+    top = "import random\n@torch.compiler.assume_constant_result\ndef choice(): return random.random()"
+    row = check("y = y + choice()", top=top)
+    assert (row.status, dict(row.failure_numbers)["call"]) == ("accuracy_failed", 4)
+
+
 def test_a_fault_in_a_late_call_of_a_model_with_state_is_found(check):
     init = "self.register_buffer('calls', torch.zeros(()))"
     row = check(f"self.calls += 1; y = y + {COMPILED} * (self.calls > 6)", init=init)

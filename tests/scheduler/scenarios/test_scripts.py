@@ -121,6 +121,32 @@ def test_its_very_step_is_repeated_and_it_goes_no_further(measure, clip):
     assert "model (Net, 36 weights), inputs [5, 8], the loss cross_entropy in 2 backward" in found
 
 
+CLEARS_ITS_OUTPUT = """
+    import os, pathlib, shutil
+    shutil.rmtree("out")
+    os.makedirs("out/logs")
+    os.rename("notes", "notes.old")
+    assert open("notes.old").read() == "last week's"
+    open("draft", "w").write("new")
+    os.replace("draft", "best.pt")
+    assert open("best.pt").read() == "new"
+    pathlib.Path("out/kept").unlink(missing_ok=True)
+    open("scratch", "w").close()
+    os.remove("scratch")
+    Net()(x)
+"""
+
+
+def test_what_it_would_delete_or_move_stays(measure):
+    names = ("out/kept", "out/logs/first", "notes", "best.pt")
+    for name in names:
+        write(Path(name), "last week's")
+    row = measure(CLEARS_ITS_OUTPUT)
+    assert row.status == "ok", row.reason
+    files = (file for file in Path().rglob("*") if file.is_file() and file.name != "train.py")
+    assert {str(file): file.read_text() for file in files} == dict.fromkeys(names, "last week's")
+
+
 @pytest.mark.parametrize("kind", ["performance", "accuracy"])
 @pytest.mark.parametrize("script", [GAN, BY_PARTS], ids=["gan", "by parts"])
 def test_a_step_of_several_modules_is_compiled_and_checked(measure, script, kind):

@@ -167,5 +167,5 @@ def test_format_1_still_opens_whole():
 
 
 def test_every_column_is_documented():
-    manual = (ROOT / "docs/results.md").read_text()
+    manual = (ROOT / "docs/reference/columns.md").read_text()
     assert [name for name in ROW_SCHEMA.names if f"`{name}`" not in manual] == []

@@ -1,6 +1,6 @@
 """An unedited script as a model: it runs up to its first real step, which is then repeated.
 
-docs/scripts.md says what is taken from it, and what is not.
+docs/reference/models.md says what is taken from it, and what is not.
 """
 
 from dataclasses import replace

@@ -78,7 +78,8 @@ class _Files:
             real(src, dst, **kwargs)
             self._new.add(target)
         elif source.is_file():
-            shutil.copyfile(source, self._diverted(target, writes=True, always=True))
+            place = self._diverted(target, writes=True, always=True)
+            (shutil.copyfile if self._is_the_users(source) else shutil.move)(source, place)
         else:
             self._spared.add(source)
 

@@ -58,7 +58,7 @@ def caught_share(nights: Nights, earlier: int, trials: int, size: float, after: 
 
 def main() -> None:
     for nights in (plain_noise, like_real_nights):
-        for earlier in (3, 5, 10, 30):
+        for earlier in (10, 30):
             found = [caught_share(nights, earlier, 100, 0.1, after) for after in (1, 2, 3)]
             print(
                 f"{nights.__name__}, {earlier} earlier nights:",

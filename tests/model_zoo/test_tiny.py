@@ -21,7 +21,10 @@ def test_steps_run_and_the_accuracy_check_has_a_float64_reference(name, mode):
         verdict = check_accuracy(loaded, tolerance=None)
         workload_for(loaded).time("eager", 3, open_device("cpu"))
         outputs = tensors_in(forward(loaded))
-    assert (verdict.mismatch, verdict.accuracy_reference) == (None, "float64"), verdict
+    # It draws a random float in training, so eager's error comes from two further runs.
+    reference = "eager" if (name, mode) == ("vision_maskrcnn", "training") else "float64"
+    assert (verdict.mismatch, verdict.accuracy_reference) == (None, reference), verdict
+    assert "no_float64" not in [doubt.code for doubt in verdict.suspect]
     assert all(tensor.isfinite().all() for tensor in outputs)
 
 

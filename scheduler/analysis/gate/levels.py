@@ -26,7 +26,9 @@ _ENOUGH_FREEDOM, _FEWEST_TO_BORROW = 7, 5
 # Three runs in a row need be only this share of the band away.
 _FOR_A_LASTING_MOVE = 0.55
 _CLEAR_GAP = 5
-_SPIKE_MARGIN, _GROUP_MARGIN = 1.25, 1.6
+_SPIKE_MARGIN, _GROUP_MARGIN = 1.6, 1.8
+# Two spikes in a row are seldom seen, but where single ones are common they do come.
+_FOR_TWO_SPIKES = 0.7
 _FEWEST_IN_A_GROUP, _SHARE_IN_A_GROUP = 5, 0.1
 
 
@@ -234,7 +236,7 @@ class Fleet:
                 tallest[nights].append(max(in_steps for _, in_steps in spikes))
         # One accident, however large, says nothing of what is usual.
         one, two = (_SPIKE_MARGIN * sorted([0, 0, *some])[-2] for some in tallest.values())
-        return one, min(one, max(two, one * _FOR_A_LASTING_MOVE)), together
+        return one, min(one, max(two, one * _FOR_TWO_SPIKES)), together
 
 
 def _squares(values: Sequence[float]) -> float:

@@ -1,7 +1,7 @@
 """Decides from pairs' ratios whether a case changed, and when enough pairs have been run.
 
-docs/method/compare.md gives the reasoning. The chances of error are shared out in advance among a fixed
-list of looks, so looking after each batch of pairs does not add to them.
+docs/method/compare.md gives the reasoning. The chances of error are shared out in advance among a
+fixed list of looks, so looking after each batch of pairs does not add to them.
 """
 
 import math

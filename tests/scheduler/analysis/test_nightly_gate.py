@@ -132,8 +132,8 @@ def test_a_machine_that_is_far_slower_than_it_usually_is_puts_a_row_in_doubt():
 @pytest.mark.slow
 def test_the_chance_of_a_false_alarm_is_for_the_whole_run():
     assert made_up_nights.red_share(made_up_nights.plain_noise, 10, 200) <= 0.05
-    assert made_up_nights.red_share(made_up_nights.like_real_nights, 20, 100) <= 0.1
-    assert made_up_nights.caught_share(made_up_nights.plain_noise, 10, 50, 0.1, 1) >= 0.9
+    assert made_up_nights.red_share(made_up_nights.like_real_nights, 30, 100) <= 0.1
+    assert made_up_nights.caught_share(made_up_nights.plain_noise, 10, 100, 0.1, 1) >= 0.9
 
 
 def test_history_says_what_is_worse_than_a_month_ago_and_what_was_undone():

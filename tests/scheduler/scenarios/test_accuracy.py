@@ -85,7 +85,7 @@ def test_the_tolerance_comes_from_metadata(check):
 
 
 def test_without_a_usable_reference_eager_stands_in_and_the_row_says_so(check):
-    spoiler = "y = y @ torch.eye(8, dtype=torch.float32)"
+    spoiler = "assert y.dtype == torch.float32"
     right = check(spoiler)
     assert (right.status, right.accuracy_reference) == ("ok", "eager")
     assert "no float64 reference" in right.suspect[0]

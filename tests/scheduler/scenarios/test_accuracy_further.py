@@ -85,7 +85,7 @@ def test_a_fault_that_needs_other_values_is_found(check, rare):
 
 
 def test_a_random_choice_that_is_frozen_into_the_graph_is_found(check):
-    top = "import random\n@torch.compiler.assume_constant_result\ndef choice(): return random.random()"
+    top = "import random\nchoice = torch.compiler.assume_constant_result(lambda: random.random())"
     row = check("y = y + choice()", top=top)
     assert (row.status, dict(row.failure_numbers)["call"]) == ("accuracy_failed", 4)
 

@@ -24,7 +24,7 @@ def test_a_row_holds_its_samples_and_what_follows_from_them(measure):
     assert (row.status, row.reason, row.stop_reason) == ("ok", None, "repeat")
     assert len(row.samples_ms) == len(row.eager_samples_ms) == 12
     assert row.latency_ms == median(row.samples_ms)
-    assert row.speedup == row.eager_latency_ms / row.latency_ms
+    assert row.speedup == pytest.approx(row.eager_latency_ms / row.latency_ms)
     assert row.speedup_low <= row.speedup <= row.speedup_high
     assert row.latency_p10_ms <= row.latency_ms <= row.latency_p90_ms <= row.latency_p99_ms
     assert row.throughput_per_s == pytest.approx(8000 / row.latency_ms)

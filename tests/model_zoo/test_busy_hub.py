@@ -1,12 +1,13 @@
 """The hub's own client, against a hub on loopback that answers everything with one status."""
 
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest import SkipTest
 
 import pytest
 
 from benchfleet.scheduler.child.errors import failure_for
-from tests.model_zoo.loading import loaded_model
 from tests.support.commands import QUICK, query
 
 
@@ -15,7 +16,10 @@ from tests.support.commands import QUICK, query
     ("answer", "status"), [(429, "not_run"), (503, "not_run"), (404, "skipped")]
 )
 def test_only_an_answer_that_lasts_skips_the_model(monkeypatch, tmp_path, answer, status):
-    hub = pytest.importorskip("huggingface_hub")
+    pytest.importorskip("transformers")
+    from huggingface_hub import constants
+
+    from benchfleet.model_zoo.models._families import upstream_hub
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -23,16 +27,16 @@ def test_only_an_answer_that_lasts_skips_the_model(monkeypatch, tmp_path, answer
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        address, download = f"http://127.0.0.1:{server.server_port}", hub.hf_hub_download
-        monkeypatch.setattr(
-            hub, "hf_hub_download", lambda *names: download(*names, endpoint=address, token=False)
+        address = f"http://127.0.0.1:{server.server_port}"
+        download = partial(
+            upstream_hub.hf_hub_download, endpoint=address, cache_dir=tmp_path, token=False
         )
-        monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(hub.constants, "ENDPOINT", address)
-        monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(upstream_hub, "hf_hub_download", download)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr("time.sleep", lambda _: None)
-        with pytest.raises(Exception) as raised, loaded_model("openai/whisper-tiny", scale="full"):
+        with pytest.raises(SkipTest) as raised, upstream_hub._from_the_hub("made-up/model"):
             pass
         server.shutdown()
     failure = failure_for(raised.value)

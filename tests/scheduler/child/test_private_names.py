@@ -168,7 +168,7 @@ def test_a_lost_guard_makes_the_row_suspect(plain_worker, notices, key):
         ("EAGERS_RANDOM", {"kind": "accuracy"}),
         ("FREEZING", {"freezing": True}),
         ("OPTIONS_OF_MODE", {"compile_mode": "max-autotune"}),
-        ("OPTIONS", {"inductor_config": ("max_fusion_size=2",)}),
+        ("OPTIONS", {"inductor_config": "max_fusion_size=2"}),
         ("AOT_COMPILE", {"backend": "aot_inductor"}),
         ("AOT_LOAD", {"backend": "aot_inductor"}),
         ("UPSTREAMS_LOSS", {"mode": "training", "method": {"upstream": True}}),

@@ -1,5 +1,6 @@
 """The hub's own client, against a hub on loopback that answers everything with one status."""
 
+import socket
 import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -9,6 +10,12 @@ import pytest
 
 from benchfleet.scheduler.child.errors import failure_for
 from tests.support.commands import QUICK, query
+
+
+def only_loopback(host, *arguments, look_up=socket.getaddrinfo, **keywords):
+    if host != "127.0.0.1":
+        pytest.fail(f"it reached for {host}")
+    return look_up(host, *arguments, **keywords)
 
 
 @pytest.mark.slow
@@ -32,7 +39,7 @@ def test_only_an_answer_that_lasts_skips_the_model(monkeypatch, tmp_path, answer
             upstream_hub.hf_hub_download, endpoint=address, cache_dir=tmp_path, token=False
         )
         monkeypatch.setattr(upstream_hub, "hf_hub_download", download)
-        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr("time.sleep", lambda _: None)

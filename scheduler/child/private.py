@@ -7,9 +7,10 @@ skips the case unless the caller can do without. Either way the process notes it
 import importlib
 import inspect
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -137,6 +138,12 @@ def has_imported_dynamo() -> bool:
 
 def import_dynamo() -> None:
     importlib.import_module(_DYNAMO)
+
+
+def need_key(counts: Counter[str], key: str, known: tuple[str, ...]) -> None:
+    """A counter gives 0 for a key that was renamed, so a stranger in its place is taken for it."""
+    if key not in counts and counts.keys() - known:
+        raise replace(COUNTERS, place=f"{COUNTERS.place}[{key}]")._lacking()
 
 
 def names() -> list[PrivateName]:

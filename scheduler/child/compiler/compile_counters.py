@@ -30,8 +30,17 @@ def _count(group: str, name: str) -> int:
     return private.COUNTERS.get()[group][name] if private.has_imported_dynamo() else 0
 
 
+@private.or_none
+def _captured(name: str) -> int:
+    if not private.has_imported_dynamo():
+        return 0
+    counts: Counter[str] = private.COUNTERS.get()["stats"]
+    private.need_key(counts, name, known=("calls_captured", "unique_graphs"))
+    return counts[name]
+
+
 def _graphs_made() -> int:
-    return _count("stats", "unique_graphs") or 0
+    return _captured("unique_graphs") or 0
 
 
 @private.or_none
@@ -92,7 +101,7 @@ def count_fallbacks() -> None:
 
 
 def graphs(spec: Spec) -> Graphs:
-    ran_eager = private.COUNTERS.exists() and "breaks" not in _counts
+    ran_eager = _captured("unique_graphs") is not None and "breaks" not in _counts
     if ran_eager and not spec.may_run_eager:
         switches = [n for n in ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE") if n in os.environ]
         cause = f" ({' and '.join(switches)} is set)" if switches else ""
@@ -101,8 +110,8 @@ def graphs(spec: Spec) -> Graphs:
         )
     reasons = _break_reasons()
     return Graphs(
-        calls_captured=_count("stats", "calls_captured"),
-        unique_graphs=_count("stats", "unique_graphs"),
+        calls_captured=_captured("calls_captured"),
+        unique_graphs=_captured("unique_graphs"),
         graph_breaks=len(reasons) if ran_eager and reasons is not None else _counts.get("breaks"),
         graph_break_reasons=reasons,
         recompiles=_recompiles(),

@@ -195,6 +195,19 @@ def test_with_none_of_them_from_the_start_cases_are_still_timed(tmp_path, notice
     assert inductors.toolchain_s is None
 
 
+def test_a_count_under_another_key_is_null_and_not_zero(plain_worker):
+    renaming = """
+        import collections
+        class Renamed(collections.Counter):
+            def __setitem__(self, key, count):
+                super().__setitem__(key.replace("unique_", ""), count)
+        torch._dynamo.utils.counters["stats"] = Renamed()
+    """
+    row = plain_worker.measure(top=renaming)
+    assert (row.status, row.unique_graphs, row.calls_captured) == ("ok", None, 1), row.reason
+    assert "unguarded" in row.doubts
+
+
 def test_ranks_do_without_theirs(pair_of_workers):
     row = pair_of_workers.measure(top=without("PROFILE_RESULTS", "COLLECTIVES_BEGUN"))
     assert (row.status, row.collective_ms) == ("ok", None), row.reason

@@ -51,7 +51,9 @@ def test_every_flag_in_an_example_is_one_of_its_command():
     lines = re.findall(r"^benchfleet (.*)", script.replace("\\\n", ""), re.MULTILINE)
     assert len(lines) > 30
     for command, *words in (shlex.split(line, comments=True) for line in lines):
-        known = cli(command, "--help").stdout.replace(",", " ").split()
+        # `bisect` hands the flags that it does not know to `compare`.
+        takers = [command, *["compare"] * (command == "bisect")]
+        known = "".join(cli(one, "--help").stdout for one in takers).replace(",", " ").split()
         flags = [word for word in words if re.fullmatch(r"--[\w-]+", word)]
         assert [flag for flag in flags if flag not in known] == [], command
 

@@ -61,3 +61,11 @@ def test_torchbench(tmp_path):
 def test_backend():
     follow("backend.md")
     assert outcomes("results", "backend, status") == {("my_backend:prepare", "ok")}
+
+
+def test_bug_report():
+    assert "inductor: 1 (ReLU)" in follow("bug-report.md")
+    script = Path("bug.py").read_text()
+    assert len(script.splitlines()) <= 100
+    assert "relu" in script
+    assert script in Path("report.md").read_text()

@@ -8,7 +8,7 @@ const NAMED_ROWS = 20;
 const STRAGGLER_RATIO = 1.2;
 const PAPER_WIDTH = 680;
 // Below this width, names go above their rows and a legend below its chart.
-const NARROW = 520;
+const NARROW = 460;
 
 const figure = (value) => (Math.abs(value) >= 1000 ? value.toFixed(0) : `${+value.toPrecision(3)}`);
 const percent = (value) => `${value > 0 ? "+" : ""}${(100 * value).toFixed(1)}%`;

@@ -6,6 +6,7 @@ Once a model is compiled a trial costs about two steps, so the time is a share o
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import torch
 
@@ -19,7 +20,9 @@ from .closeness import NotClose, Values, check_close
 from .step_result import StepResult
 from .trials import Trial, trials_for
 
-_SHARE_FOR_VALUES, _LEAST_S, _FEWEST_DRAWS = 0.1, 0.5, 2
+_SHARE_FOR_VALUES, _FEWEST_DRAWS = 0.1, 2
+# A quick compile or a busy machine must not leave a small model with only a few draws.
+_DRAWS_IF_QUICK, _QUICK_S = 32, 5.0
 # Another size may need another compile, so sizes get more time.
 _SHARE_FOR_SIZES, _LEAST_FOR_SIZES_S, _FEWEST_SIZES = 1.0, 20.0, 8
 # A trial that is quicker than this can be afforded at several times the size.
@@ -28,6 +31,12 @@ _QUICK_TRIAL_S = 0.2
 _NUDGES, _NUDGES_TO_CONFIRM = 6, 3
 # An error of this many times its bound is no bad luck of rounding.
 _GROSS = 20
+
+
+@dataclass
+class _Spent:
+    count: int = 0
+    seconds: float = 0.0
 
 
 def check_accuracy(loaded: LoadedModel, tolerance: float | None) -> AccuracyResult:
@@ -68,29 +77,35 @@ class WholeCheck(AccuracyCheck):
         return trials_for(self._state.loaded, self._state.writable_inputs, has_state)
 
     def _try_in_turn(self, trials: Iterator[tuple[int, Trial]]) -> None:
-        spent_s, taken = {True: 0.0, False: 0.0}, {True: 0, False: 0}
-        allowed_s = {
-            True: max(_LEAST_FOR_SIZES_S, _SHARE_FOR_SIZES * self._first_call_s),
-            False: max(_LEAST_S, _SHARE_FOR_VALUES * self._first_call_s),
-        }
-        fewest, only = {True: _FEWEST_SIZES, False: _FEWEST_DRAWS}, self._spec.only_trial
+        sizes, values = _Spent(), _Spent()
         while not self._anywhere((numbered := next(trials, None)) is None) and numbered:
             number, trial = numbered
-            kind, started = trial.is_of_sizes, time.monotonic()
-            is_late = self._anywhere(spent_s[kind] > allowed_s[kind])
-            too_large = trial.is_large and not 0 < self._trial_s < _QUICK_TRIAL_S
-            if only is None and is_late and not kind and taken[kind] >= fewest[kind]:
+            spent, started = sizes if trial.is_of_sizes else values, time.monotonic()
+            is_late = self._anywhere(spent.seconds > self._allowed_s(trial, spent))
+            if self._spec.only_trial is not None:
+                is_wanted = number == self._spec.only_trial
+            elif trial.is_of_sizes:
+                too_large = trial.is_large and not 0 < self._trial_s < _QUICK_TRIAL_S
+                is_wanted = not (
+                    self._anywhere(too_large) or (is_late and spent.count >= _FEWEST_SIZES)
+                )
+            elif not (is_wanted := not is_late or spent.count < _FEWEST_DRAWS):
                 return
-            is_left_out = self._anywhere(too_large) or (is_late and taken[kind] >= fewest[kind])
-            if is_left_out if only is None else number != only:
+            if not is_wanted:
                 continue
             try:
                 ran = self._try(trial, may_recompile=not is_late)
             except NotClose as mismatch:
                 raise mismatch.followed_by("", trial=number) from None
-            taken[kind] += ran or not kind
-            spent_s[kind] += (seconds := time.monotonic() - started)
+            spent.count += ran or not trial.is_of_sizes
+            spent.seconds += (seconds := time.monotonic() - started)
             self._trial_s = min(self._trial_s or seconds, seconds) if ran else self._trial_s
+
+    def _allowed_s(self, trial: Trial, spent: _Spent) -> float:
+        if trial.is_of_sizes:
+            return max(_LEAST_FOR_SIZES_S, _SHARE_FOR_SIZES * self._first_call_s)
+        least_s = _QUICK_S if spent.count < _DRAWS_IF_QUICK else 0
+        return max(least_s, _SHARE_FOR_VALUES * self._first_call_s)
 
     def _try(self, trial: Trial, may_recompile: bool) -> bool:
         """Returns False if the model itself cannot take the trial."""

@@ -33,9 +33,7 @@ def main() -> None:
         model = loaded_model.LoadedModel(spec, LeastAngle(), (torch.randn(4, 8),), {})
         found.append(check_accuracy(model, None).mismatch)
     on_examples = sum(bool(one) and "trial" not in one.numbers for one in found)
-    print(
-        f"found from {sum(map(bool, found))} of {SEEDS} seeds; {on_examples} in four calls"
-    )
+    print(f"found from {sum(map(bool, found))} of {SEEDS} seeds; {on_examples} in four calls")
 
 
 if __name__ == "__main__":

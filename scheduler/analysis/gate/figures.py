@@ -22,7 +22,7 @@ _UNCHANGED = "its code, inputs and environment are the same"
 
 
 @dataclass(slots=True)
-class _Figure:
+class _CaseFigure:
     """`earlier` has the rows that can be trusted for it, oldest first."""
 
     metric: Metric
@@ -46,18 +46,18 @@ class FigureJudge:
         self._figures = {actual.case_id: self._of(actual, rows, metrics) for actual, rows in cases}
         courses: dict[str, dict[Course, float]] = defaultdict(dict)
         for figure in (one for figures in self._figures.values() for one in figures):
-            if isinstance(figure, _Figure) and figure.course:
+            if isinstance(figure, _CaseFigure) and figure.course:
                 courses[figure.column][figure.course] = math.log(_usual_band(figure).high)
         judged = sum(map(len, courses.values()))
         self._fleets = {name: Fleet(some, judged, each_alone) for name, some in courses.items()}
 
     def findings(self, actual: Entry) -> list[Finding]:
         figures = self._figures[actual.case_id]
-        return [self._judge(one) if isinstance(one, _Figure) else one for one in figures]
+        return [self._judge(one) if isinstance(one, _CaseFigure) else one for one in figures]
 
     def _of(
         self, actual: Entry, rows: BaselineRows, metrics: Sequence[Metric]
-    ) -> list[_Figure | Finding]:
+    ) -> list[_CaseFigure | Finding]:
         if actual.status != "ok" or actual.kind == "accuracy":
             return []
         found = [one for metric in metrics if (one := self._figure(metric, actual, rows))]
@@ -66,7 +66,7 @@ class FigureJudge:
 
     def _figure(
         self, metric: Metric, actual: Entry, rows: BaselineRows
-    ) -> _Figure | Finding | None:
+    ) -> _CaseFigure | Finding | None:
         if not any(getattr(actual, column) for column in metric.columns):
             return None
         counted = rows.entries[: rows.since_accepted]
@@ -87,7 +87,7 @@ class FigureJudge:
         earlier, before_accepted = _trusted(rows, column, actual)
         if not earlier:
             return None
-        figure, latest = _Figure(metric, column, actual, earlier), earlier[-1][1]
+        figure, latest = _CaseFigure(metric, column, actual, earlier), earlier[-1][1]
         has_own_rule = self._threshold is not None or latest.harness == TARGET
         if len(earlier) > 1 and not has_own_rule:
             sign = -1 if metric.higher_is_better else 1
@@ -96,7 +96,7 @@ class FigureJudge:
             figure.course = Course(logs, [*(run for run, _ in earlier), None], before_accepted)
         return figure
 
-    def _judge(self, figure: _Figure) -> Finding:
+    def _judge(self, figure: _CaseFigure) -> Finding:
         column, actual = figure.column, figure.actual
         finding = self._by_course(figure) if figure.course else self._by_band(figure)
         assert finding.against and finding.expected and finding.actual
@@ -113,7 +113,7 @@ class FigureJudge:
             self._allow_for_the_machine(finding, figure, expected)
         return finding
 
-    def _by_band(self, figure: _Figure) -> Finding:
+    def _by_band(self, figure: _CaseFigure) -> Finding:
         expected, band = figure.earlier[-1][1], _usual_band(figure)
         if expected.harness == TARGET:
             shortfall = bands.TARGET_THRESHOLD if self._threshold is None else self._threshold
@@ -124,7 +124,7 @@ class FigureJudge:
         verdict = band.verdict(new / old if figure.metric.higher_is_better else old / new)
         return Finding(verdict, None, figure.column, old, new, band, {}, True, figure.earlier[-1])
 
-    def _by_course(self, figure: _Figure) -> Finding:
+    def _by_course(self, figure: _CaseFigure) -> Finding:
         assert figure.course
         standing = self._fleets[figure.column].standing(figure.course)
         level = math.exp(standing.level * (-1 if figure.metric.higher_is_better else 1))
@@ -147,7 +147,9 @@ class FigureJudge:
             finding.reason = f"{figure.column} is back at its level"
         return finding
 
-    def _allow_for_the_machine(self, finding: Finding, figure: _Figure, expected: Entry) -> None:
+    def _allow_for_the_machine(
+        self, finding: Finding, figure: _CaseFigure, expected: Entry
+    ) -> None:
         """It widens the band, and never corrects the figure."""
         actual, column, ratio = figure.actual, figure.column, finding.ratios[figure.column]
         assert finding.band
@@ -178,7 +180,7 @@ class FigureJudge:
             finding.reason = f"{_UNCHANGED}; {finding.reason}"
 
 
-def _usual_band(figure: _Figure) -> Band:
+def _usual_band(figure: _CaseFigure) -> Band:
     if figure.column == "compile_calls":
         return bands.CALLS_BAND
     is_operator = figure.actual.operator or figure.earlier[-1][1].operator

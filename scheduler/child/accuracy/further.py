@@ -18,7 +18,7 @@ from ..protocol import AccuracyResult
 from .check import HELD, AccuracyCheck, not_finite
 from .closeness import NotClose, Values, check_close
 from .step_result import StepResult
-from .trials import Trial, trials_for
+from .trials import OtherInputs, trials_for
 
 _SHARE_FOR_VALUES, _FEWEST_DRAWS = 0.1, 2
 # A quick compile or a busy machine must not leave a small model with only a few draws.
@@ -71,12 +71,12 @@ class WholeCheck(AccuracyCheck):
     def _has_state(self) -> bool:
         return any(name.startswith(HELD) for name in self._eager[0].made)
 
-    def _trials(self) -> Iterator[Trial]:
+    def _trials(self) -> Iterator[OtherInputs]:
         has_state = self._anywhere(self._has_state() and not self._spec.training)
         self._state.begin_run()
         return trials_for(self._state.loaded, self._state.writable_inputs, has_state)
 
-    def _try_in_turn(self, trials: Iterator[tuple[int, Trial]]) -> None:
+    def _try_in_turn(self, trials: Iterator[tuple[int, OtherInputs]]) -> None:
         sizes, values = _Spent(), _Spent()
         while not self._anywhere((numbered := next(trials, None)) is None) and numbered:
             number, trial = numbered
@@ -101,13 +101,13 @@ class WholeCheck(AccuracyCheck):
             spent.seconds += (seconds := time.monotonic() - started)
             self._trial_s = min(self._trial_s or seconds, seconds) if ran else self._trial_s
 
-    def _allowed_s(self, trial: Trial, spent: _Spent) -> float:
+    def _allowed_s(self, trial: OtherInputs, spent: _Spent) -> float:
         if trial.is_of_sizes:
             return max(_LEAST_FOR_SIZES_S, _SHARE_FOR_SIZES * self._first_call_s)
         least_s = _QUICK_S if spent.count < _DRAWS_IF_QUICK else 0
         return max(least_s, _SHARE_FOR_VALUES * self._first_call_s)
 
-    def _try(self, trial: Trial, may_recompile: bool) -> bool:
+    def _try(self, trial: OtherInputs, may_recompile: bool) -> bool:
         """Returns False if the model itself cannot take the trial."""
         is_free = may_recompile or not backends.uses_dynamo(self._spec)
         with nullcontext() if is_free else torch.compiler.set_stance("eager_on_recompile"):
@@ -124,7 +124,7 @@ class WholeCheck(AccuracyCheck):
         in_gradient = (failure.subject or "").startswith("gradient")
         return not (is_mild or in_gradient or self._anywhere(self._met_a_tie))
 
-    def _survives_nudges(self, trial: Trial) -> bool:
+    def _survives_nudges(self, trial: OtherInputs) -> bool:
         failed = 0
         for number in range(_NUDGES):
             try:
@@ -135,7 +135,7 @@ class WholeCheck(AccuracyCheck):
                 break
         return failed == _NUDGES_TO_CONFIRM
 
-    def _compare_on(self, trial: Trial) -> bool:
+    def _compare_on(self, trial: OtherInputs) -> bool:
         self._calls, self._eager, self._passed = [*trial.calls], [], {}
         self._eager = self._eager_on(trial)
         if self._anywhere(not self._eager):
@@ -154,7 +154,7 @@ class WholeCheck(AccuracyCheck):
         self._note(calls_compared=(self.result.calls_compared or 0) + len(actuals))
         return True
 
-    def _eager_on(self, trial: Trial) -> list[StepResult]:
+    def _eager_on(self, trial: OtherInputs) -> list[StepResult]:
         try:
             results = [*self._steps(self._module, trial.calls)]
         except Exception:

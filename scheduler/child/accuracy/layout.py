@@ -9,7 +9,7 @@ import torch
 from ..model.model_state import identical, is_plain
 from .closeness import NotClose
 
-Tensors = dict[str, torch.Tensor]
+ByName = dict[str, torch.Tensor]
 EARLIER = "the previous call's "
 
 
@@ -23,7 +23,7 @@ class Layout:
     overwritten: frozenset[str] = frozenset()
 
 
-def layout_of(outputs: Tensors, held: Tensors, earlier: Tensors, their_copies: Tensors) -> Layout:
+def layout_of(outputs: ByName, held: ByName, earlier: ByName, their_copies: ByName) -> Layout:
     """`held` is what the model and its inputs hold. `earlier` has the call before's outputs."""
     before = {EARLIER + name: one for name, one in earlier.items()}
     shared = dict(_overlaps(held | before | outputs))
@@ -70,7 +70,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return tensor.detach().permute(order).is_contiguous()
 
 
-def _overlaps(tensors: Tensors) -> Iterator[tuple[str, str]]:
+def _overlaps(tensors: ByName) -> Iterator[tuple[str, str]]:
     by_storage = defaultdict(list)
     for name, tensor in tensors.items():
         by_storage[tensor.device, tensor.untyped_storage().data_ptr()].append(name)

@@ -18,7 +18,7 @@ from ..state.lazy import finish_lazy_parts, is_lazy
 from ..state.spill import kept_copy
 from ..state.tensors import can_open, parts, walk
 from .closeness import Value, Values
-from .layout import Layout, Tensors, has_memory, layout_of
+from .layout import ByName, Layout, has_memory, layout_of
 from .updates import Gradients
 
 # Keeps float16 gradients from vanishing, as a scaler would, but is the same for every run.
@@ -40,7 +40,7 @@ class StepResult:
     in_python: set[str] = field(default_factory=set)
     unopened: list[str] = field(default_factory=list)
     # The very tensors that it returned, until the next call has been set against them.
-    outputs: Tensors = field(default_factory=dict)
+    outputs: ByName = field(default_factory=dict)
     layout: Layout = field(default_factory=Layout)
     gradients_used: Gradients = field(default_factory=list)
 

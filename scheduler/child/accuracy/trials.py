@@ -26,7 +26,7 @@ _NUDGE = 1 / 32
 
 
 @dataclass(frozen=True)
-class Trial:
+class OtherInputs:
     calls: list[Vary]
     # It completes a sentence about a wrong value.
     words: str
@@ -34,21 +34,23 @@ class Trial:
     # Whether it takes much more memory and time than the examples do.
     is_large: bool = False
 
-    def nudged(self, number: int) -> "Trial":
+    def nudged(self, number: int) -> "OtherInputs":
         """Returns nearly the same trial. Zeros stay zeros, and equal values stay equal."""
         return replace(self, calls=[_with_nudge(one, number) for one in self.calls])
 
 
-def trials_for(loaded: LoadedModel, inputs: list[torch.Tensor], has_state: bool) -> Iterator[Trial]:
+def trials_for(
+    loaded: LoadedModel, inputs: list[torch.Tensor], has_state: bool
+) -> Iterator[OtherInputs]:
     if loaded.spec.dynamic:
         # All at once, since each trial changes the very tensors whose sizes these are made from.
         rounds = zip_longest(*([*_of_sizes(one, inputs)] for one in _dynamic(loaded, inputs)))
         yield from (trial for one_round in rounds for trial in one_round if trial)
     if has_state:
         calls = [_draw(loaded, 4 * k) for k in range(_CALLS_OF_A_LONG_RUN)]
-        yield Trial(calls, f"within {len(calls)} calls on other input values")
+        yield OtherInputs(calls, f"within {len(calls)} calls on other input values")
     for number in range(_MOST_DRAWS):
-        yield Trial([_draw(loaded, number)], f"on draw {number + 1} of other input values")
+        yield OtherInputs([_draw(loaded, number)], f"on draw {number + 1} of other input values")
 
 
 def _dynamic(loaded: LoadedModel, inputs: list[torch.Tensor]) -> list[_Places]:
@@ -73,7 +75,7 @@ def _dynamic(loaded: LoadedModel, inputs: list[torch.Tensor]) -> list[_Places]:
     return [list(one) for one in distinct if inputs[one[0][0]].size(one[0][1]) > 1]
 
 
-def _of_sizes(places: _Places, inputs: list[torch.Tensor]) -> Iterator[Trial]:
+def _of_sizes(places: _Places, inputs: list[torch.Tensor]) -> Iterator[OtherInputs]:
     first = inputs[places[0][0]]
     old = first.size(places[0][1])
     sizes = [old + 1, old - 1, old + 3 + old % 2, old // 2, old + old // 2, old // 4 | 1]
@@ -85,7 +87,7 @@ def _of_sizes(places: _Places, inputs: list[torch.Tensor]) -> Iterator[Trial]:
             for number, k in places:
                 shapes[number][k] = new
             words = f"on inputs of shape {', '.join(map(str, shapes[:4]))}"
-            yield Trial([Vary(partial(_resized, shapes))], words, True, new > 1.5 * old + 3)
+            yield OtherInputs([Vary(partial(_resized, shapes))], words, True, new > 1.5 * old + 3)
 
 
 def _resized(shapes: list[list[int]], number: int, tensor: torch.Tensor) -> torch.Tensor:

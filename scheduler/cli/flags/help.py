@@ -43,8 +43,6 @@ _COMMON = {
 # fmt: on
 _GROUP_OF = {f"--{name}": group for group, names in _GROUPS.items() for name in names.split()}
 
-Line = tuple[str, str]
-
 
 def has_many_flags(command: click.Command) -> bool:
     return command.name in _COMMON
@@ -97,7 +95,7 @@ def name_of(option: click.Option) -> str:
     return next(name for name in option.opts if name.startswith("--"))
 
 
-def line_for(option: click.Option, context: click.Context) -> Line:
+def line_for(option: click.Option, context: click.Context) -> tuple[str, str]:
     """Leaves out a flag's other spellings, and bounds that only keep nonsense out."""
     names = [*(name for name in option.opts if not name.startswith("--")), name_of(option)]
     value = "" if option.is_flag else f" {option.make_metavar(context)}"

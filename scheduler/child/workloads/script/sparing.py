@@ -25,7 +25,7 @@ _Real = Callable[..., Any]
 
 @contextmanager
 def sparing_files() -> Iterator[None]:
-    files = _Files()
+    files = _Sparing()
     changes: list[tuple[Any, str, _Real]] = [
         *((owner, "open", files.open) for owner in (builtins, io)),
         *((os, name, files.delete) for name in ("remove", "unlink", "rmdir")),
@@ -40,7 +40,7 @@ def sparing_files() -> Iterator[None]:
         yield
 
 
-class _Files:
+class _Sparing:
     def __init__(self) -> None:
         self._folder = Path(tempfile.mkdtemp())
         self._copies: dict[Path, Path] = {}

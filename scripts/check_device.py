@@ -40,7 +40,10 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
         "run --warm-start-latency --time-budget 2",
         {"models": "gpt_decoder", "settings": [AMP, AMP | {"kind": "accuracy"}]},
     ),
-    "unchanged": (f"compare --backend {BACKEND} --time-budget 1 --budget {90 if ON_CUDA else 180}", {"models": "tuned_kernels"}),
+    "unchanged": (
+        f"compare --backend {BACKEND} --time-budget 1 --budget {90 if ON_CUDA else 180}",
+        {"models": "tuned_kernels"},
+    ),
     "lanes": (
         f"run --lanes 2 --training --backend {BACKEND} --repeat 5",
         {"models": ["convolutions", "tuned_kernels"]},

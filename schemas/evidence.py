@@ -22,8 +22,13 @@ CauseKind = Literal[
     "operator",
     "overhead",
     "divergence",
+    "compiler",
     "unknown",
 ]
+SHOWN_OF_A_CAUSE = (
+    *("cause", "where", "baseline", "candidate"),
+    *("share", "share_low", "share_high", "detail"),
+)
 Pass = Literal["forward", "backward", "optimizer"]
 # A module's path in the model, and an operator in it.
 Source = tuple[str, str]
@@ -88,6 +93,14 @@ class Cause:
     share_high: float | None = None
     # A sentence, and below it perhaps a diff.
     detail: str | None = None
+    # For `reduce`, and never shown: the paths of the modules in `where`, and for a wrong answer
+    # the earliest backend that gives it.
+    modules: list[str] | None = field(default=None, compare=False)
+    backend: str | None = field(default=None, compare=False)
+
+    @property
+    def shown(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in SHOWN_OF_A_CAUSE}
 
     def __str__(self) -> str:
         words = [f"{self.cause.replace('_', ' ')}: {self.where}"]

@@ -17,3 +17,16 @@ def rows_named(rows: Sequence[Row], names: Sequence[str]) -> list[Row]:
             raise UserError(f"no case has the model or id '{name}'{hint}")
         chosen |= found
     return [row for row in rows if not names or row.case_id in chosen]
+
+
+def one_row(rows: list[Row], name: str) -> Row:
+    """If the name fits several, the error lists them."""
+    row, *others = rows
+    if others:
+        choices = sorted(
+            f"  {one.case_id}  {one.backend} {one.precision} {one.input_set or ''}".rstrip()
+            + f": {one.verdict or one.status}"
+            for one in rows
+        )
+        raise UserError("\n".join([f"'{name}' names {len(rows)} cases; give one's id:", *choices]))
+    return row

@@ -48,7 +48,7 @@ def marked(text: str, record: Record) -> str:
 
 
 def cause_records(ranked: Sequence[Cause]) -> list[Record]:
-    return [{"rank": rank, **vars(cause)} for rank, cause in enumerate(ranked, 1)]
+    return [{"rank": rank, **cause.shown} for rank, cause in enumerate(ranked, 1)]
 
 
 def _plain(*keys: str) -> list[Column]:

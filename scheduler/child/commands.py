@@ -35,11 +35,12 @@ from .model.loaded_model import LoadedModel
 from .model.model_code import ModelCode
 from .model.model_state import ModelState
 from .protocol import SIDES, Imports, Side, Spec
+from .reducing.commands import ReducingCommands
 from .state.tensors import tensors_in
 from .workloads import Epochs, Inference, OwnStep, Workload, programs, script, workload_for
 
 
-class CaseCommands(protocol.Commands):
+class CaseCommands(ReducingCommands, protocol.Commands):
     def __init__(self) -> None:
         self._stored: dict[str, int] = {}
         self._workload: Workload

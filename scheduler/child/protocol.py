@@ -14,6 +14,7 @@ from typing import Any, Literal, Protocol, Self
 from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment, GeneratedGraph, Pass, Source
 from ...schemas.failure import Failure
+from ...schemas.reduction import Fault, Listing, Switches, Tried
 from ...schemas.setting import DeviceType, Mode, Setting
 
 Side = Literal["eager", "backend"]
@@ -29,6 +30,8 @@ TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1e-2}
 WITHOUT_REFERENCE = 5
 # In a rank's temporary folder: a named pipe that gives its `RankPosition`, even during a command.
 POSITION_PIPE = "position"
+# Likewise: a JSON list of the uses of the subsystem that a try of `reduce` switches off.
+USES_FILE = "uses.json"
 # Where a checkout may keep its packages. The first is where a build of ours installs them.
 BUILT_LAYOUT = "_built"
 LAYOUTS = (BUILT_LAYOUT, "src", "python", "lib", "")
@@ -535,6 +538,21 @@ class Commands(Protocol):
     def check_jit_optimizations(self) -> str | None: ...
 
     def trace(self, path: str) -> None: ...
+
+    def record(self, optimizer: bool) -> Listing:
+        """Writes down an eager pass of the model, or else a step of its optimizer."""
+
+    def last_error(self) -> Fault:
+        """Describes the exception that the last command raised."""
+
+    def subsystems(self, backend: str) -> list[str]: ...
+
+    def switch(self, switches: Switches) -> None: ...
+
+    def open_script(self, text: str, switches: Switches, backend_folder: str | None) -> int:
+        """Runs a script of `reduce` in eager, and returns how many operators it calls."""
+
+    def check_script(self, other_sizes: list[dict[str, int]]) -> Tried: ...
 
 
 @dataclass(frozen=True)

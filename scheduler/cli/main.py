@@ -21,7 +21,7 @@ COMMANDS = {
     **{name: name for name in ("gate", "explain", "history", "report")},
     **dict.fromkeys(("import", "export"), "files"),
     **dict.fromkeys(("status", "logs"), "watch"),
-    **{name: name for name in ("repro", "prune")},
+    **{name: name for name in ("repro", "reduce", "prune")},
     "search-batch-size": "search",
 }
 # They start no process, and end within seconds.

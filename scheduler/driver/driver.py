@@ -1,7 +1,9 @@
 """One invocation of `run` or `compare`, from its options to its last row."""
 
 import secrets
+import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import product
@@ -26,9 +28,10 @@ from benchfleet.scheduler.executors.ray.connection import connect
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.worker import zoo_transfer
 from benchfleet.scheduler.worker.messages import SentTree, WorkerConfig
-from benchfleet.schemas.case import Model
+from benchfleet.schemas.case import Case, Model
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.errors import IncompleteError, UserError
+from benchfleet.schemas.plan import Plan
 from benchfleet.schemas.tree import Tree
 
 
@@ -49,6 +52,22 @@ class Driver:
             if self._record and (advice := self._record.rescue()):
                 raise IncompleteError(f"{error}\n{advice}") from error
             raise
+
+    def lend_workers(
+        self, threads: int, deadline: float, held: ExitStack
+    ) -> tuple[WorkerPool, list[str]]:
+        """Starts workers for the plan's cases, and names the ready ones. Nothing is stored."""
+        options, progress, plan = self._options, self._progress, self._source.plan(1)
+        demand = Demand(self._needs_gpu(), options.workers, threads, options.device_name)
+        executor = held.enter_context(closing(self._open_executor(demand, held)))
+
+        def is_over() -> bool:
+            return self._interrupted() or time.monotonic() > deadline
+
+        places = NodeSearch(executor, 0, progress.warn, is_over).find(demand, None)
+        pool = WorkerPool(executor, demand, 0, progress.warn, is_over, progress.working)
+        config = self._worker_config(plan, plan.cases, executor)
+        return pool, [*pool.start(places, config, len(places))] if places else []
 
     def _run(self) -> RunRecord:
         options, partitions = self._options, self._source.total_partitions
@@ -105,7 +124,9 @@ class Driver:
             pool = WorkerPool(
                 executor, demand, wait_s, progress.warn, interrupted, progress.working
             )
-            config = replace(self._worker_config(record, executor), terminal=terminal)
+            config = replace(
+                self._worker_config(record.plan, record.to_run, executor), terminal=terminal
+            )
             ready = pool.start(places, config, useful, room.nodes_to_come)
             record.open()
             self._announce(record)
@@ -157,13 +178,15 @@ class Driver:
                 widest_of[key] = max(widest_of[key], devices)
         return widest_of.total()
 
-    def _worker_config(self, record: RunRecord, executor: Executor[Any]) -> WorkerConfig:
-        plan, options = record.plan, self._options
+    def _worker_config(
+        self, plan: Plan, to_run: Sequence[Case], executor: Executor[Any]
+    ) -> WorkerConfig:
+        options = self._options
         arms = plan.comparison.arms if plan.comparison else (Arm(),)
         examples: dict[str, dict[object, Model]] = defaultdict(dict)
         in_tree: dict[Tree, dict[str, Path]] = {arm.tree: {} for arm in arms if arm.tree}
         in_zoo: dict[str, dict[str, Model]] = defaultdict(dict)
-        for case, arm in product(record.to_run, arms):
+        for case, arm in product(to_run, arms):
             if model := arm.model_from(plan.models[case.model]):
                 backend = arm.setting.get("backend", case.setting.backend)
                 # No built-in model registers a backend, so one of those will do.
@@ -172,7 +195,7 @@ class Driver:
                     in_tree[model.tree][model.zoo] = inner
                 elif model.zoo:
                     in_zoo[model.zoo][model.name] = model
-        has_several = any(plan.devices_for(case) > 1 for case in record.to_run)
+        has_several = any(plan.devices_for(case) > 1 for case in to_run)
         return WorkerConfig(
             settings=plan.settings,
             method=plan.method,

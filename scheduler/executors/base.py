@@ -4,7 +4,7 @@ import math
 import os
 import queue
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -133,7 +133,11 @@ class WorkerService:
         return ready
 
     def run(self, assignment: Assignment) -> Outcome:
-        return self._worker.run(assignment, run_case)
+        if (errand := assignment.errand) is None:
+            return self._worker.run(assignment, run_case)
+        answers: list[object] = []
+        outcome = self._worker.run(assignment, lambda attempt: answers.append(errand(attempt)))
+        return replace(outcome, answer=next(iter(answers), None))
 
     def next_update(self, pause_s: float = 0) -> Update:
         return self._worker.next_update(pause_s)

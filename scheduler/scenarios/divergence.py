@@ -16,7 +16,7 @@ from benchfleet.schemas.text import headline_of
 T = TypeVar("T")
 
 # The backends that stop after each earlier stage of a backend. The others have only dynamo.
-_EARLIER = {
+EARLIER = {
     "inductor": ("dynamo_eager", "aot_eager"),
     "aot_inductor": ("export",),
     **dict.fromkeys(("eager", "dynamo_eager", "export", "jit"), ()),
@@ -54,7 +54,7 @@ def find_divergence(
     suspects, notes = [], []
     # On several devices, the way that the model is spread may be at fault before any compiler is.
     spreading = ["eager"] * bool(attempt.setting.parallel and backend != "eager")
-    for earlier in (*spreading, *_EARLIER.get(backend, ("dynamo_eager",))):
+    for earlier in (*spreading, *EARLIER.get(backend, ("dynamo_eager",))):
         try:
             result = ask(earlier, lambda commands: commands.check_accuracy(tolerance))
         except _TryFailed as failure:
@@ -67,6 +67,7 @@ def find_divergence(
         suspects, notes = [], []
 
     where = " or ".join(map(_stage, [*suspects, backend]))
+    modules = None
     in_gradients = (mismatch.subject or "").startswith("gradient")
     try:
         module = ask(backend, lambda commands: commands.first_wrong_module(tolerance, in_gradients))
@@ -74,8 +75,10 @@ def find_divergence(
         notes += [mismatch.message, f"the search for the module failed: {failure}"]
     else:
         where += f": {_named(module)}" if module else ""
+        modules = [module.path] if module else None
         notes += [module.mismatch] if module else [mismatch.message, _VANISHED]
-    return [Cause("divergence", where, detail="; ".join(notes))]
+    stage = None if suspects else backend
+    return [Cause("divergence", where, detail="; ".join(notes), modules=modules, backend=stage)]
 
 
 def _stage(backend: str) -> str:

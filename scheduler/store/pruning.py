@@ -15,6 +15,7 @@ from benchfleet.scheduler.store import parquet, row_files
 from benchfleet.scheduler.store.evidence import EVIDENCE
 from benchfleet.scheduler.store.folder import Folder
 from benchfleet.scheduler.store.heartbeat import heartbeat_file, heartbeats
+from benchfleet.scheduler.store.reductions import REDUCTION_FILE
 from benchfleet.scheduler.store.results import Results
 from benchfleet.scheduler.store.run import INVOCATIONS, ORIGIN, PLAN, ImportedRun, RunFolder
 from benchfleet.schemas.errors import UserError
@@ -143,6 +144,7 @@ def _our_files(run: RunFolder) -> tuple[dict[str, int], dict[str, int], dict[str
     traces += [name for path in debug for name in run.debug_files(path)]
     rest = [
         *filter(_EVIDENCE_FILE.fullmatch, sizes),
+        *filter(REDUCTION_FILE.fullmatch, sizes),
         *map(heartbeat_file, heartbeats(folder)),
         *tables,
         *(f"{INVOCATIONS}/{one.invocation_id}.json" for one in run.invocations()),

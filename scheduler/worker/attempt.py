@@ -199,7 +199,7 @@ class Attempt:
             self.doubt(*doubts)
             row.spec_id = self.evidence.add(self._stored_case(**spec))
             began, elapsed_s = time.monotonic(), self.supervision.elapsed_s
-            loaded = process.commands.load(replace(self._spec(), **spec))
+            loaded = process.commands.load(replace(self.spec(), **spec))
             self.fill(loaded)
             if loaded.found:
                 self.fill(loaded.found)
@@ -220,7 +220,7 @@ class Attempt:
         supervision = supervision or self.supervision
         with self._process(supervision, cache) as process:
             self.setup.import_model(process, self.model, self.setting.backend)
-            process.commands.load(replace(self._spec(), **spec))
+            process.commands.load(replace(self.spec(), **spec))
             yield process
 
     def keep_evidence(self, process: AnyProcess) -> None:
@@ -377,7 +377,7 @@ class Attempt:
     def _input_file(self) -> str | None:
         return self.input_set.file and str(self.setup.folder_of(self.model) / self.input_set.file)
 
-    def _spec(self) -> Spec:
+    def spec(self) -> Spec:
         """Adds what only this machine knows to the resolved spec."""
         spec, start = self.resolved.spec, self.setup.config.working_folder
         return replace(

@@ -1,7 +1,9 @@
 """All that passes between the driver and a worker."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from benchfleet.schemas.case import Case, Model
 from benchfleet.schemas.comparison import Comparison
@@ -63,6 +65,8 @@ class Assignment:
     lane: int = 0
     # Those that have yet to start, for each worker.
     cases_waiting: float = 0
+    # It is called with the attempt in place of the case's scenario, and gives the outcome's answer.
+    errand: Callable[[Any], object] | None = None
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,7 @@ class Outcome:
     # Whose worker an infrastructure fault befell.
     faulty_rank: int = 0
     lane: int = 0
+    answer: Any = None
 
 
 def new_row(assignment: Assignment, comparison: Comparison | None, ready: Ready | None) -> Row:

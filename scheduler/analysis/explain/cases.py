@@ -8,6 +8,7 @@ from benchfleet.scheduler.analysis.explain.stored_case import StoredCase
 from benchfleet.scheduler.analysis.gate.groups import add_groups
 from benchfleet.scheduler.analysis.gate.outcome import GateResult, Judged
 from benchfleet.scheduler.analysis.gate.sides import AnyRun, Entry, StoredRun
+from benchfleet.scheduler.store.reductions import kept_causes
 from benchfleet.scheduler.store.run import RunFolder
 from benchfleet.schemas.doubts import STARTS
 from benchfleet.schemas.evidence import Cause, decode_causes
@@ -43,7 +44,7 @@ def between(outcome: GateResult) -> list[tuple[Row, list[Cause]]]:
 
 def causes_in(run: RunFolder, row: Row) -> list[Cause]:
     """What was measured comes first. For a comparison, what differs between its arms follows."""
-    measured = decode_causes(row.causes)
+    measured = decode_causes(row.causes) + kept_causes(run, row)
     baseline = run.evidence.value(row.baseline_row_id, Row)
     compiling = slower_compile(row.baseline_compile_phases_s, row.compile_phases_s)
     if baseline is None or not (row.verdict in _MOVED or row.answer_difference):

@@ -119,9 +119,14 @@ class Fleet:
         if away and from_noise and not self._each_alone:
             widths = self._widths(course, first, replay.width)
         for nights in range(1, len(away) + 1):
-            stretches = (min(away[nights - k : nights]) >= widths[k - 1] for k in range(1, nights + 1))
+            stretches = (
+                min(away[nights - k : nights]) >= widths[k - 1] for k in range(1, nights + 1)
+            )
             if nights >= LASTING_RUNS or any(stretches):
-                width, side = min(replay.width, *away[-LASTING_RUNS:]), 1 if replay.away[-1] > 0 else -1
+                width, side = (
+                    min(replay.width, *away[-LASTING_RUNS:]),
+                    1 if replay.away[-1] > 0 else -1,
+                )
                 return Standing(replay.level, width, *known[2:], first + nights - 1, side)
         if away and away[-1] >= replay.width:
             return Standing(replay.level, max(widths[0], away[-1]), *known[2:], last, 0, True)
@@ -145,7 +150,11 @@ class Fleet:
         """The level is set by the first runs, and after that it only ever gets better."""
         logs, spread = course.logs, self._spread(course)
 
-        share = _FOR_A_LASTING_MOVE if course.scatter[1] >= _ENOUGH_FREEDOM and not self._each_alone else 1
+        share = (
+            _FOR_A_LASTING_MOVE
+            if course.scatter[1] >= _ENOUGH_FREEDOM and not self._each_alone
+            else 1
+        )
         members, level, reference = [logs[course.start]], logs[course.start], course.start
         away, was_worse, width = list[float](), False, self._width(course, spread, 1)
         for index in range(course.start + 1, len(logs)):
@@ -154,7 +163,11 @@ class Fleet:
                 away = []
             # One that hovers at the band's edge has not come back.
             least = width * (0.5 if len(away) >= LASTING_RUNS else share)
-            away = [*away, distance] if abs(distance) >= min(width, max(least, bands.NARROWEST)) else []
+            away = (
+                [*away, distance]
+                if abs(distance) >= min(width, max(least, bands.NARROWEST))
+                else []
+            )
             if index == len(logs) - 1:
                 break
             recent = logs[max(course.start, index + 1 - _LEVEL_RUNS) : index + 1]
@@ -206,7 +219,9 @@ class Fleet:
                 if k + nights < len(logs) and abs(logs[k] - logs[k - 1]) >= replay.width / 2:
                     around = median(logs[max(0, k - 3) : k] + logs[k + nights : k + nights + 3])
                     height = min(abs(one - around) for one in logs[k : k + nights])
-                    is_back = max(abs(logs[one] - around) for one in (k - 1, k + nights)) < height / 2
+                    is_back = (
+                        max(abs(logs[one] - around) for one in (k - 1, k + nights)) < height / 2
+                    )
                     if is_back and height >= replay.width * _FOR_A_LASTING_MOVE * 1.5:
                         found[nights, runs[k]].append((height, height / course.usual_step))
         groups = {run for (_, run), some in found.items() if len(some) >= self._fewest_in_a_group}
@@ -230,7 +245,9 @@ def _squares(values: Sequence[float]) -> float:
 def _clear_split(logs: Sequence[float]) -> list[int]:
     """Finds a step that is too small to stand out alone, and would soon pass for noise."""
     count, sums = len(logs), [0.0, *accumulate(one - logs[0] for one in logs)]
-    gaps = {k: sums[k] / k - (sums[-1] - sums[k]) / (count - k) for k in range(_ENOUGH_FREEDOM, count)}
+    gaps = {
+        k: sums[k] / k - (sums[-1] - sums[k]) / (count - k) for k in range(_ENOUGH_FREEDOM, count)
+    }
     if not gaps:
         return []
     best = max(gaps, key=lambda k: gaps[k] ** 2 * k * (count - k))

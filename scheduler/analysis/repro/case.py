@@ -52,7 +52,7 @@ def case_to_redo(run: RunFolder, row: Row, zoo: Path | None, warn: Warn) -> Redo
     setting, method = arm.setting_from(case.setting), arm.method_from(plan.method)
     if row.status in ("skipped", "not_run") or model.problem or not row.device:
         raise _refusal(row, f"it never ran ({row.status}: {row.headline})")
-    folder = _find_folder(model, zoo, run)
+    folder = folder_of(model, zoo_holding(model, zoo, run)).resolve()
     if row.model_text not in (None, text_digest(model, folder)):
         warn(f"the code in {folder} has changed since run {run.run_id}")
     stored = run.evidence.value(row.spec_id, StoredSpec) or _resolved_again(
@@ -86,17 +86,18 @@ def _resolved_again(
     return StoredSpec(replace(resolved.spec, threads=row.threads or 1), resolved.tolerance)
 
 
-def _find_folder(model: Model, zoo: Path | None, run: RunFolder) -> Path:
+def zoo_holding(model: Model, zoo: Path | None, run: RunFolder) -> Path:
     """A plan has a zoo's path as it was typed, usually from a folder that holds the results."""
     above = Path(run.folder.path).parents if run.folder.is_local else ()
     zoos = [zoo] if zoo else [start / (model.zoo or "") for start in (Path.cwd(), *above)]
     code = {"torchbench": "__init__.py", "command": "."}.get(model.loader, model.metadata.builder)
-    folders = [folder_of(model, one).resolve() for one in zoos]
+    folders = {one: folder_of(model, one).resolve() for one in zoos}
     # A lone model's folder counts as a zoo, and so may be another model's.
-    named = (one for one in folders if model.shared_folder or one.name == model.name)
-    if found := next((one for one in [*named, folders[0]] if (one / code).exists()), None):
-        return found
-    raise UserError(f"{model.name} has no {code} in {folders[0]}: say where it is with --zoo DIR")
+    named = (one for one in zoos if model.shared_folder or folders[one].name == model.name)
+    if found := next((one for one in [*named, zoos[0]] if (folders[one] / code).exists()), None):
+        return found.absolute()
+    first = folders[zoos[0]]
+    raise UserError(f"{model.name} has no {code} in {first}: say where it is with --zoo DIR")
 
 
 def _variables(run: RunFolder, row: Row, spec: Spec) -> tuple[dict[str, str], list[str]]:

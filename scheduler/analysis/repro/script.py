@@ -18,7 +18,16 @@ from benchfleet.schemas.errors import IncompleteError, UserError
 from benchfleet.schemas.text import printable
 
 _CHILD, _SCHEMAS, _ZOO = (Path(str(one.__file__)).parent for one in (protocol, schemas, model_zoo))
-_SCHEMAS_OF_THE_CHILD = ("doubts", "evidence", "failure", "setting", "status", "text", "variants")
+_SCHEMAS_OF_THE_CHILD = (
+    "doubts",
+    "evidence",
+    "failure",
+    "reduction",
+    "setting",
+    "status",
+    "text",
+    "variants",
+)
 _WIDTH = 100
 _TIMING_MS = 10_000
 _FEWEST_STEPS, _MOST_STEPS = 5, 30

@@ -23,7 +23,7 @@ def repro_command(
     NAME is a model's name, or a case id or its start. The script prints its timing or its error,
     and exits 1 if the failure recurs.
     """
-    from benchfleet.scheduler.analysis.names import rows_named
+    from benchfleet.scheduler.analysis.names import one_row, rows_named
     from benchfleet.scheduler.analysis.repro.case import case_to_redo
     from benchfleet.scheduler.analysis.repro.script import write_script
     from benchfleet.scheduler.formats.text.text_file import is_stream
@@ -32,14 +32,7 @@ def repro_command(
     if output.is_dir():
         raise UserError(f"--output {output} is a folder; it names a file")
     run = Results.open(results).run(run_id)
-    row, *others = rows = rows_named(run.rows(), [name])
-    if others:
-        choices = sorted(
-            f"  {one.case_id}  {one.backend} {one.precision} {one.input_set or ''}".rstrip()
-            + f": {one.verdict or one.status}"
-            for one in rows
-        )
-        raise UserError("\n".join([f"'{name}' names {len(rows)} cases; give one's id:", *choices]))
+    row = one_row(rows_named(run.rows(), [name]), name)
     case = case_to_redo(run, row, zoo, warn)
     target, code = output.resolve(), (case.folder / case.model.metadata.builder).resolve()
     if target == code or (not case.model.shared_folder and case.folder in target.parents):

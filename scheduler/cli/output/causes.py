@@ -5,12 +5,12 @@ from textwrap import indent
 
 from benchfleet.scheduler.analysis.tables import CAUSES, cause_records, printed_lines
 from benchfleet.scheduler.cli.output.tables import print_records
-from benchfleet.schemas.evidence import Cause
+from benchfleet.schemas.evidence import SHOWN_OF_A_CAUSE, Cause
 from benchfleet.schemas.identity import setting_label
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.text import without_controls
 
-_COLUMNS = ("name", "rank", *Cause.__dataclass_fields__, "setting", "case_id")
+_COLUMNS = ("name", "rank", *SHOWN_OF_A_CAUSE, "setting", "case_id")
 # Diffs are long, so people get only those of the first causes, and of their own files.
 _DIFFS_SHOWN = 3
 

@@ -112,7 +112,8 @@ class Attribution:
             return None
         before, after = fmean(levels) * baseline_ms, max(0, fmean(levels) + change) * baseline_ms
         bounds = share - margin, share + margin
-        return Cause(group.cause, group.where, before, after, share, *bounds, group.detail)
+        modules = sorted({module for part in group.parts for module, _ in part.sources})
+        return Cause(group.cause, group.where, before, after, share, *bounds, group.detail, modules)
 
 
 def _measure(pair: ProfiledPair, parts: Iterable[Part]) -> tuple[float, float]:

@@ -72,14 +72,14 @@ class Pairs(Scenario):
 
     def run(self) -> None:
         try:
-            self._arms = self._with_packages(self._arms[0]), self._with_packages(self._arms[1])
+            self._arms = self.with_packages(self._arms[0]), self.with_packages(self._arms[1])
             with self._folders:
                 self._compare()
         except Crowded:
             self.attempt.row.verdict = "inconclusive"
             raise
 
-    def _with_packages(self, arm: Arm) -> Arm:
+    def with_packages(self, arm: Arm) -> Arm:
         """On the driver's machine that environment is there already."""
         if not arm.packages:
             return arm

@@ -1,0 +1,93 @@
+"""The private names of torch that `reduce` needs, among them those of its bisector."""
+
+import importlib
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ....schemas.reduction import Switches
+from ....schemas.setting import BACKENDS_OF_INDUCTOR
+from ..protocol import Spec
+
+_CONFIGS = ("torch._dynamo.config", "torch._functorch.config", "torch._inductor.config")
+# A case process sets these for its own ends.
+_OURS = ("debug_dir_root", "fail_on_recompile_limit_hit", "suppress_errors", ".deterministic")
+_OF_TORCH = ("aten", "prims")
+
+
+def by_identity() -> Any:
+    """Returns a mapping that holds no tensor alive, and never compares two by their values."""
+    return importlib.import_module("torch.utils.weak").WeakIdKeyDictionary()
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def is_transforming() -> bool:
+    """Under `vmap` and its like, a tensor is not what it seems, and its values cannot be read."""
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
+def private_name(function: Any) -> str | None:
+    """Names a function of torch that has no public name. An operator of a library gets none."""
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return f"torch.ops.{function}" if str(function).partition(".")[0] in _OF_TORCH else None
+    name = getattr(function, "__name__", "")
+    homes = {"torch._C._nn": torch._C._nn, "torch._VF": torch._C._VariableFunctions}
+    return next(
+        (f"{n}.{name}" for n, one in homes.items() if getattr(one, name, 0) is function), None
+    )
+
+
+def settings_for(spec: Spec) -> list[str]:
+    """Returns statements that set the compiler as the case and its model's code have it."""
+    if spec.backend in BACKENDS_OF_INDUCTOR:
+        importlib.import_module(".backends.inductor", __package__).configure(spec)
+    code = (sys.modules[name].codegen_config() for name in _CONFIGS if name in sys.modules)
+    lines = [line for text in code for line in text.splitlines() if line.startswith(_CONFIGS)]
+    lines = [line for line in lines if not line.endswith("triton.cudagraphs = False")]
+    return [line for line in lines if not line.partition(" = ")[0].endswith(_OURS)]
+
+
+def subsystems(backend: str) -> list[str]:
+    """Returns what torch's bisector can switch off under this backend, the earliest first."""
+    return [*_subsystems()] if backend in BACKENDS_OF_INDUCTOR else []
+
+
+def _subsystems() -> dict[str, Any]:
+    bisector = importlib.import_module("torch._inductor.compiler_bisector")
+    every = (one for of_backend in bisector.BACKENDS.values() for one in of_backend)
+    return {one.name: one for one in every if isinstance(one, bisector.BisectSubsystem)}
+
+
+def switch(switches: Switches, uses_file: Path) -> None:
+    """Each use of the subsystem is added to the file at once, since the process may then crash.
+
+    The bisector's own search makes all its tries in one process, and so cannot survive a crash.
+    """
+    for statement in switches.settings:
+        exec(statement, {"torch": torch})
+    if switches.subsystem is None:
+        return
+    uses: list[str] = []
+
+    def is_off(_backend: str, subsystem: str, describe: Callable[[], str] | None = None) -> bool:
+        if subsystem != switches.subsystem:
+            return False
+        uses.append(describe() if describe else subsystem)
+        uses_file.write_text(json.dumps(uses))
+        return len(uses) > switches.allowed
+
+    bisector = importlib.import_module("torch._inductor.compiler_bisector").CompilerBisector
+    bisector.bisection_enabled, bisector.disable_subsystem = True, staticmethod(is_off)
+
+
+def innermost(error: BaseException) -> BaseException:
+    """Dynamo and inductor wrap whatever was raised in a compiler."""
+    inner = getattr(error, "inner_exception", None) or error.__cause__
+    return innermost(inner) if isinstance(inner, BaseException) and inner is not error else error

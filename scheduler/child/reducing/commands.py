@@ -1,0 +1,37 @@
+"""The commands that only `reduce` gives. `protocol.Commands` says what each does."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from ....schemas.reduction import Fault, Listing, Switches, Tried
+from ..compiler import internals
+from ..model.loaded_model import LoadedModel
+from ..protocol import USES_FILE
+from . import recording, updating
+from .trying import TriedScript, fault_of
+
+
+class ReducingCommands:
+    _loaded: LoadedModel
+
+    def record(self, optimizer: bool) -> Listing:
+        return (updating.record if optimizer else recording.record)(self._loaded)
+
+    def last_error(self) -> Fault:
+        assert sys.last_value
+        return fault_of(sys.last_value)
+
+    def subsystems(self, backend: str) -> list[str]:
+        return internals.subsystems(backend)
+
+    def switch(self, switches: Switches) -> None:
+        internals.switch(switches, Path(tempfile.gettempdir(), USES_FILE))
+
+    def open_script(self, text: str, switches: Switches, backend_folder: str | None) -> int:
+        self._script = TriedScript(text, backend_folder)
+        self.switch(switches)
+        return self._script.operators
+
+    def check_script(self, other_sizes: list[dict[str, int]]) -> Tried:
+        return self._script.check(other_sizes)

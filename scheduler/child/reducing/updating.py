@@ -1,0 +1,70 @@
+"""Writes down an optimizer's step: weights and state are what lasts, and gradients the inputs."""
+
+from dataclasses import replace
+
+import torch
+
+from ....schemas.reduction import Drawn, Listing, Statement, call_name
+from ..model.loaded_model import LoadedModel, seed_everything
+from ..model.optimizers import Optimizers
+from ..state.tensors import tensors_in
+from .drawing import drawn_like
+from .recording import Recorder
+from .sources import UNREADABLE, Sources
+
+# Under a compiler, torch's own optimizers take other paths than they do in eager.
+_WHOLE = """\
+class Update(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = {weight}
+        self.optimizer = {kind}([self.weight])
+        self.optimizer.param_groups[0].update({options})
+
+    def forward(self, gradient):
+        self.weight.grad = gradient
+        before = self.weight.clone()
+        self.optimizer.step()
+        return self.weight - before"""
+
+
+def record(loaded: LoadedModel) -> Listing:
+    seed_everything()
+    optimizers = loaded.optimizers or Optimizers.of(
+        loaded.spec, loaded.module, loaded.own_optimizer
+    )
+    if loaded.program:
+        loaded.forward()
+    else:
+        loaded.loss(loaded.forward()).backward()
+        # The first step makes the state.
+        optimizers.step()
+    for weight in optimizers.parameters:
+        weight.grad = torch.randn_like(weight) if weight.grad is None else weight.grad
+    with torch.no_grad():
+        recorder = Recorder(loaded, tensors_in([[*one.state.values()] for one in optimizers.each]))
+        listing = recorder.listing(lambda: [one.step() for one in optimizers.each])
+    try:
+        return _with_the_whole_step(listing, recorder.sources, optimizers.each[0])
+    except UNREADABLE:
+        return listing
+
+
+def _with_the_whole_step(
+    listing: Listing, sources: Sources, optimizer: torch.optim.Optimizer
+) -> Listing:
+    options = dict(optimizer.param_groups[0])
+    weight = options.pop("params")[0]
+    values = {"weight": weight, "kind": type(optimizer), "options": options}
+    text = _WHOLE.format(**{name: sources.spell(value) for name, value in values.items()})
+    call = call_name("optimizer", 1)
+    whole = Statement("step", "$change = $update($gradient)", ["update", "gradient"], ["change"])
+    drawn = {"update": Drawn("module", "Update()"), "gradient": drawn_like(weight.grad, "input")}
+    return replace(
+        listing,
+        statements=[replace(one, within=[call]) for one in listing.statements],
+        drawn=listing.drawn | drawn,
+        whole_calls={call: whole},
+        paths={call: "optimizer"},
+        definitions=listing.definitions | {"Update": text},
+    )

@@ -1,6 +1,6 @@
 """Which part of the compiler is at fault in a script, and which setting avoids the fault."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from benchfleet.scheduler.reducing.drafts import Draft
@@ -80,7 +80,7 @@ def avoiding_setting(search: FaultSearch, draft: Draft) -> Cause | None:
     of_inductor = {f"torch._inductor.config.{name}": value for name, value in _OF_INDUCTOR.items()}
     settings = [*((of_inductor if search.stage in BACKENDS_OF_INDUCTOR else {}) | _OF_ANY).items()]
 
-    def first_among(some: list[tuple[str, object]]) -> tuple[str, object] | None:
+    def first_among(some: Sequence[tuple[str, object]]) -> tuple[str, object] | None:
         ((tried, _),) = search.try_switched(draft, [Switches([*map(_statement, some)])])
         if tried.fault == search.fault:
             return None

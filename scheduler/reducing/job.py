@@ -38,6 +38,7 @@ class Reducing:
     printed: str | None = None
     ablation: dict[str, Tried] = field(default_factory=dict)
     causes: list[Cause] = field(default_factory=list)
+    sought_the_cause: bool = False
     # What there was no time for.
     left_undone: list[str] = field(default_factory=list)
 
@@ -56,7 +57,7 @@ class Reducing:
         )
         return sorted({name for names in found for name in names})
 
-    def run(self, crew: Crew) -> None:
+    def run(self, crew: Crew, script_only: bool) -> None:
         """Raises CutShort only if the user interrupts, or if no script has shown the fault yet."""
         deadline, search = crew.deadline, self._begin(crew)
         crew.deadline = time.monotonic() + _SHARE_FOR_THE_SEARCH * (deadline - time.monotonic())
@@ -75,10 +76,13 @@ class Reducing:
             with self._if_there_is_time(crew, "the ablation"):
                 others = [one for one in search.stages if one != search.stage]
                 self.ablation = dict(zip(others, search.try_each(draft, others), strict=True))
+            if script_only:
+                return
             with self._if_there_is_time(crew, "the search for the guilty pass"):
                 self.causes += filter(None, [guilt.guilty_pass(search, draft)])
             with self._if_there_is_time(crew, "the search for a setting that avoids it"):
                 self.causes += filter(None, [guilt.avoiding_setting(search, draft)])
+            self.sought_the_cause = not self.left_undone
 
     @contextmanager
     def _if_there_is_time(self, crew: Crew, work: str) -> Iterator[None]:

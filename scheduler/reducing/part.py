@@ -101,17 +101,17 @@ class _Writer:
 
     def outputs(self) -> list[str]:
         """Returns what the rest of the model took from this part, and what nothing here reads."""
+        drawn, elsewhere = self._listing.drawn, self._used_elsewhere
         is_read: dict[str, bool] = {}
+        used = {*elsewhere, *(value for one in self.statements for value in one.reads)}
         for one in self.statements:
             is_read |= {value: True for value in one.reads if value in is_read}
-            is_read |= {value: False for value in one.writes if value in is_read}
-            is_call = any(
-                self._listing.drawn[v].role == "module"
-                for v in one.reads
-                if v in self._listing.drawn
-            )
-            is_read |= {v: False for v in one.makes if is_call or v in self._listing.drawn}
-        also = self._used_elsewhere if self._draft.returns_all else ()
+            is_read |= {v: False for v in one.writes if v in is_read and v in elsewhere}
+            # A module's numbers count too. Of an operator's results, the unused ones do not.
+            made = [v for v in one.makes if v in drawn and (v in used or used.isdisjoint(one.makes))]
+            is_module = any(drawn[v].role == "module" for v in one.reads if v in drawn)
+            is_read |= dict.fromkeys(one.makes if is_module else made, False)
+        also = elsewhere if self._draft.returns_all else ()
         return [self._names[value] for value, read in is_read.items() if not read or value in also]
 
     def model(self, lines: list[str]) -> str:

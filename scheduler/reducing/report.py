@@ -10,7 +10,6 @@ from benchfleet.schemas.text import headline_of
 def bug_report(job: Reducing, script: str) -> str:
     search, best = job.search, job.best
     assert search and best
-    is_fault = isinstance(search, FaultSearch)
     title = "A part of a model has become slower"
     if isinstance(search, FaultSearch):
         title = f"`{_torchs_name(search.stage)}` {search.what}"
@@ -21,7 +20,7 @@ def bug_report(job: Reducing, script: str) -> str:
         title: f"The script below has {best.tried.operators} operator(s), and needs only torch. "
         "It exits 1 while this is so." + f"\n\n```\n{seen}\n```" * bool(seen),
         "Ablation": _ablation(job, search) if isinstance(search, FaultSearch) else "",
-        "Cause": _causes(job, is_fault),
+        "Cause": _causes(job),
         "Versions": "\n".join(
             f"- {name}{text}" for name, text in zip(names, versions, strict=True)
         ),
@@ -45,7 +44,7 @@ def _outcome(tried: Tried | None) -> str:
     return headline_of(tried.fault.message).replace("|", "\\|") if tried.fault else "right"
 
 
-def _causes(job: Reducing, is_fault: bool) -> str:
+def _causes(job: Reducing) -> str:
     lines = []
     for one in job.causes:
         if one.cause == "setting":
@@ -54,7 +53,7 @@ def _causes(job: Reducing, is_fault: bool) -> str:
             lines.append(f"`{one.where}`: {one.detail}.")
         else:
             lines.append(f"In the whole model: {one}.")
-    if is_fault and job.offered and not job.left_undone:
+    if job.sought_the_cause:
         found = {one.cause for one in job.causes}
         lines += ["Torch's bisector names no pass."] * ("compiler" not in found)
         lines += ["None of the usual settings avoids it."] * ("setting" not in found)

@@ -38,7 +38,7 @@ _IS_RANDOM = re.compile(rf"{_DRAWS_NUMBERS.pattern}|[Dd]ropout|bernoulli")
 
 _RUN = """\
 def run_repro(seed, compiled=False, wide=False):
-    torch.manual_seed(seed)
+    torch.manual_seed(seed){seed_python}
     model, results = Repro().train({is_training}), {{}}
     calls = [repro_inputs(**sizes) for sizes in CALLS]
 {widen}    step = compile_repro(model, calls[0]) if compiled else model
@@ -176,7 +176,7 @@ def checking_script(
     other_sizes: Mapping[str, int],
 ) -> str:
     other = {name: size for name, size in other_sizes.items() if name in part.variable_sizes}
-    calls = [{}] * check.calls + [other] * bool(part.variable_sizes)
+    calls: list[dict[str, int]] = [{}] * check.calls + [other] * bool(part.variable_sizes)
     is_costly = spec.freezing or spec.backend in _WITHOUT_DYNAMO or is_outside_backend(spec.backend)
     constants = [f"DRAWS, CALLS = {_DRAWS_IF_COSTLY if is_costly else _DRAWS}, {calls}"]
     constants += [f"VARIABLES = {dict(variables)}"] * check.is_crash
@@ -185,6 +185,7 @@ def checking_script(
     watched = "gradients" if check.backward else "values"
     run = _RUN.format(
         is_training=spec.training and not spec.eval_mode,
+        seed_python="\n    random.seed(seed)" * ("import random" in part.blocks[0]),
         widen=_WIDEN * has_float64,
         # Compiling may itself draw numbers.
         reseed="        torch.manual_seed(seed + call)\n"

@@ -79,12 +79,18 @@ def switch(switches: Switches, uses_file: Path) -> None:
     def is_off(_backend: str, subsystem: str, describe: Callable[[], str] | None = None) -> bool:
         if subsystem != switches.subsystem:
             return False
-        uses.append(describe() if describe else subsystem)
+        uses.append(_use(describe) if describe else subsystem)
         uses_file.write_text(json.dumps(uses))
         return len(uses) > switches.allowed
 
     bisector = importlib.import_module("torch._inductor.compiler_bisector").CompilerBisector
     bisector.bisection_enabled, bisector.disable_subsystem = True, staticmethod(is_off)
+
+
+def _use(describe: Callable[[], str]) -> str:
+    """Of a lowering the bisector gives only the node's name, such as `view_2`."""
+    held = (cell.cell_contents for cell in getattr(describe, "__closure__", None) or ())
+    return next((str(one.target) for one in held if isinstance(one, torch.fx.Node)), describe())
 
 
 def innermost(error: BaseException) -> BaseException:

@@ -11,6 +11,8 @@ _SAMPLE = 1 << 16
 # Values that are far apart in size are drawn by their logarithm.
 _WIDE_SPREAD = 1e4
 _FEW = 16
+# Counts, halves, pixels and decimals keep their grid, since a tie or a rounding may be the fault.
+_GRIDS = (1, 2, 10, 100, 255, 1000)
 
 
 def is_drawable(tensor: torch.Tensor) -> bool:
@@ -28,7 +30,7 @@ def drawn_like(tensor: torch.Tensor, role: Any) -> Drawn:
         code = f"({code}).to({', '.join(moves)})"
     order = [*range(tensor.dim())]
     if not tensor.is_contiguous():
-        order.sort(key=lambda k: -(tensor.stride(k) or math.inf))
+        order.sort(key=lambda k: -(tensor.stride()[k] or math.inf))
     return Drawn(role, code, [*tensor.shape], order, tensor.requires_grad)
 
 
@@ -74,10 +76,11 @@ def _reals(values: torch.Tensor) -> tuple[str, torch.dtype]:
         return f"torch.randn($shape).double() * {_rounded(sizes.mean())}", torch.float64
     if low == high:
         return f"torch.full($shape, {_rounded(low, 2)})", torch.float32
-    for parts in (1, 2):
-        if float(sizes.max()) < 2**53 and torch.equal(values * parts, (values * parts).round()):
-            code = f"torch.randint({int(low * parts)}, {int(high * parts) + 1}, $shape)"
-            return (f"{code} / 2" if parts == 2 else f"{code}.float()"), torch.float32
+    for parts in _GRIDS:
+        on_grid = (values * parts).round() / parts
+        if float(sizes.max()) < 2**53 and torch.equal(on_grid.float(), values.float()):
+            code = f"torch.randint({round(low * parts)}, {round(high * parts) + 1}, $shape)"
+            return (f"{code} / {parts}" if parts > 1 else f"{code}.float()"), torch.float32
     if float(sizes.max() / sizes.quantile(0.25)) > _WIDE_SPREAD:
         least, most = (round(math.log10(one), 1) for one in (sizes.min(), sizes.max()))
         code = f"10 ** torch.empty($shape).uniform_({least}, {min(most, 38)})"

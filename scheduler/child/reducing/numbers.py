@@ -70,8 +70,8 @@ for _name, _sign in _SIGNS.items():
     _function, _form = getattr(operator, f"__{_name}__"), f"({{0}} {_sign} {{1}})"
     setattr(Remembering, f"__{_name}__", _following(_function, _form))
     setattr(Remembering, f"__r{_name}__", _following(_function, _form, reflected=True))
-_OF_ONE = {"neg": (operator.neg, "(-{0})"), "abs": (abs, "abs({0})")}
-for _name, (_function, _form) in (_OF_ONE | {"round": (round, "round({all})")}).items():
+for _name, _function in {"neg": operator.neg, "abs": abs, "round": round}.items():
+    _form = "(-{0})" if _name == "neg" else f"{_name}({{all}})"
     setattr(Remembering, f"__{_name}__", _following(_function, _form))
 
 

@@ -146,7 +146,7 @@ class Recorder(TorchFunctionMode):
         call, whole = self._under_way.pop()
         if whole is None:
             return
-        self._is_paused, made = True, {}
+        self._is_paused, made = True, dict[str, str]()
         for path, one in _leaves(output):
             if isinstance(one, torch.Tensor):
                 is_new = self._name_of(one) not in (*made.values(), *_NAME.findall(whole.code))

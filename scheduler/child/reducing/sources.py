@@ -6,6 +6,7 @@ A module is rebuilt from its attributes, since its constructor may read the user
 
 import ast
 import inspect
+import random
 import re
 import sys
 from contextlib import suppress
@@ -74,6 +75,8 @@ class Sources:
             code = drawn_like(value, "buffer").spelled([*map(str, value.shape)])
             is_parameter = isinstance(value, torch.nn.Parameter)
             return f"nn.Parameter({code}, {value.requires_grad})" if is_parameter else code
+        if type(value) is random.Random:
+            return f"{self.spell(random.Random)}(0)"
         if not (isinstance(value, type | FunctionType) or inspect.isbuiltin(value)):
             return self._instance(value)
         name, home = value.__name__, sys.modules.get(value.__module__)

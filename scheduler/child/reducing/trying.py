@@ -39,7 +39,7 @@ class TriedScript:
         model, inputs = self._script.Repro(), self._script.repro_inputs()
         with suppress(RuntimeError), _Counting() as self._counting:
             model(*inputs)
-        self.operators = self._counting.operators
+        self.operators: int = self._counting.operators
 
     def check(self, other_sizes: list[dict[str, int]]) -> Tried:
         script, tried = self._script, Tried(operators=self.operators)

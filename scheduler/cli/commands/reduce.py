@@ -28,6 +28,7 @@ _MOST_WORKERS = 4
 @click.argument("name")
 @click.option("--output", "-o", type=Path, default="bug.py", show_default=True, metavar="FILE.py")
 @click.option("--budget", type=SECONDS, metavar="SECONDS", help="Then write the smallest so far.")
+@click.option("--script-only", is_flag=True, help="Look for no guilty pass, and no setting.")
 @click.option("--run-id", help="Which run.  [default: the latest]")
 @click.option("--zoo", type=Path, metavar="DIR", help="Where the model's zoo is now.")
 @click.option("--workers", type=COUNT, metavar="N", help="[default: as many as fit, up to 4]")
@@ -93,14 +94,14 @@ def _reduce(
         # Workers that timed side by side would disturb each other.
         if row.device == "cpu" and row.verdict != "regressed":
             workers = workers or min(_MOST_WORKERS, cores // threads)
-    executor = flags["executor"] or ("ray" if flags["address"] else "local")
+    executor: Any = flags["executor"] or ("ray" if flags["address"] else "local")
     options = RunOptions(executor=executor, address=flags["address"], workers=workers)
     with ProgressDisplay() as progress, ExitStack() as held:
         progress.say(f"reducing {row.case_id}: {row.verdict_reason or row.headline}")
         driver = Driver(GivenPlan(plan), options, progress, interrupted)
         pool, ready = driver.lend_workers(threads, deadline, held)
         assignment = Assignment(plan.cases[0], plan.models[row.model], cases_waiting=1e-6)
-        job.run(Crew(pool, ready, assignment, progress, interrupted, deadline))
+        job.run(Crew(pool, ready, assignment, progress, interrupted, deadline), flags["script_only"])
 
 
 def _hand_over(job: "Reducing", run: "RunFolder", output: Path) -> ExitCode:

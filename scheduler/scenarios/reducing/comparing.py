@@ -14,7 +14,7 @@ from benchfleet.schemas.reduction import Tried
 from benchfleet.schemas.row import Row
 
 # What these do to a model is in its listing already.
-_ALREADY_DONE = {"input_set": None, "params": {}, "pretrained": False, "quantization": None}
+_ALREADY_DONE: dict[str, object] = {"input_set": None, "params": {}, "pretrained": False, "quantization": None}
 _ALREADY_DONE |= {"generate": False, "prompt_tokens": None, "new_tokens": None}
 _ALREADY_DONE |= {"compile_step": False}
 

@@ -76,7 +76,7 @@ def fault_of_the_model(
 def _run(attempt: Attempt, commands: Commands) -> Fault | None:
     if attempt.setting.kind == "accuracy":
         mismatch = commands.check_accuracy(attempt.resolved.tolerance).mismatch
-        return mismatch and Fault("wrong", "", mismatch.message)
+        return Fault("wrong", "", mismatch.message) if mismatch else None
     commands.first_call()
     commands.time_block("backend", _STEPS)
     return None

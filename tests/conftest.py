@@ -13,7 +13,9 @@ SLOW_FIXTURES = {
     *("cluster", "local", "executor", "plain_worker", "pair_of_workers", "inductor_worker"),
     *("s3_variables", "browser"),
 }
-STARTS_CASES = re.compile(r"launch\.py|run_suite\.py|benchfleet (run|compare|bisect|bench|search|reduce)")
+STARTS_CASES = re.compile(
+    r"launch\.py|run_suite\.py|benchfleet (run|compare|bisect|bench|search|reduce)"
+)
 STARTED_CASES = []
 
 

@@ -19,7 +19,6 @@ from benchfleet.schemas.evidence import Cause, decode_causes
 from benchfleet.schemas.reduction import Tried
 from benchfleet.schemas.row import Row
 
-MOST_LINES = 100
 # The rest of a budget is for running the script, and for finding the guilty pass.
 _SHARE_FOR_THE_SEARCH = 0.7
 _MOST_RUNS_ALONE = 4

@@ -108,7 +108,9 @@ class _Writer:
             is_read |= {value: True for value in one.reads if value in is_read}
             is_read |= {v: False for v in one.writes if v in is_read and v in elsewhere}
             # A module's numbers count too. Of an operator's results, the unused ones do not.
-            made = [v for v in one.makes if v in drawn and (v in used or used.isdisjoint(one.makes))]
+            made = [
+                v for v in one.makes if v in drawn and (v in used or used.isdisjoint(one.makes))
+            ]
             is_module = any(drawn[v].role == "module" for v in one.reads if v in drawn)
             is_read |= dict.fromkeys(one.makes if is_module else made, False)
         also = elsewhere if self._draft.returns_all else ()

@@ -108,15 +108,17 @@ if __name__ == "__main__":
     wrong = next(filter(None, map(check_repro, range(DRAWS))), None)
     print(wrong or "no fault")
     sys.exit(1 if wrong else 0)"""
-_MAIN_OF_A_CRASH = """\
-if __name__ == "__main__" and sys.argv[1:] == ["child"]:
+_IN_A_CHILD = """\
+if __name__ == "__main__" and len(sys.argv) == 1:
+    variables = os.environ | {variables}
+    code = subprocess.call([sys.executable, __file__, "child"], env=variables)
+    print("no fault" if code == 99 else f"the process ended early, with code {{code}}")
+    sys.exit(0 if code == 99 else 1)"""
+_MAIN_OF_A_CHILD = """\
+if __name__ == "__main__":
     for seed in range(DRAWS):
         check_repro(seed)
-    sys.exit(99)
-elif __name__ == "__main__":
-    code = subprocess.call([sys.executable, __file__, "child"], env=os.environ | VARIABLES)
-    print("no fault" if code == 99 else f"the process ended early, with code {code}")
-    sys.exit(0 if code == 99 else 1)"""
+    sys.exit(99)"""
 
 _TAKE_TURNS = """\
 if len(sys.argv) == 1:
@@ -179,7 +181,6 @@ def checking_script(
     calls: list[dict[str, int]] = [{}] * check.calls + [other] * bool(part.variable_sizes)
     is_costly = spec.freezing or spec.backend in _WITHOUT_DYNAMO or is_outside_backend(spec.backend)
     constants = [f"DRAWS, CALLS = {_DRAWS_IF_COSTLY if is_costly else _DRAWS}, {calls}"]
-    constants += [f"VARIABLES = {dict(variables)}"] * check.is_crash
     compares = check.watched in ("values", "gradients", "kept outputs")
     has_float64 = compares and not _DRAWS_NUMBERS.search(part.blocks[1])
     watched = "gradients" if check.backward else "values"
@@ -209,10 +210,11 @@ def checking_script(
         run if has_float64 else run.replace(", wide=False", ""),
         _IN_FLOAT64 * has_float64,
         close if compares else _CHECK_EQUAL if check.watched == "memory" else _CHECK_NOTHING,
-        _MAIN_OF_A_CRASH if check.is_crash else _MAIN,
+        _MAIN_OF_A_CHILD if check.is_crash else _MAIN,
     ]
     # Torch reads most of them as it is imported.
-    first = f"os.environ.update({dict(variables)})" * bool(variables and not check.is_crash)
+    first = f"os.environ.update({dict(variables)})" * bool(variables)
+    first = _IN_A_CHILD.format(variables=dict(variables)) if check.is_crash else first
     return _script(check.headline, first, blocks)
 
 
@@ -326,6 +328,7 @@ def _script(headline: str, before_torch: str, blocks: list[str]) -> str:
         if line not in (*_IMPORTS.values(), "import torch.nn as nn")
     )
     body = re.sub(r"\n{3,}", "\n\n", body)
+    before_torch = f"\n{before_torch}\n" if "\n" in before_torch else before_torch
     head = [
         f'"""{headline}"""',
         f"import {', '.join(standard)}" * bool(standard),

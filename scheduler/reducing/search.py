@@ -15,6 +15,7 @@ from benchfleet.schemas.reduction import Tried
 
 T = TypeVar("T")
 
+MOST_LINES = 100
 # A smaller number in the code may be a dimension's index, and so is left alone.
 _SMALLEST_TO_SHRINK = 5
 _MOST_SIZES = 4
@@ -47,6 +48,11 @@ class Search(ABC):
     @abstractmethod
     def script(self, shown: Shown) -> str: ...
 
+    @property
+    def is_short_enough(self) -> bool:
+        """Says whether further tries would cost more than they could gain."""
+        return False
+
     def parts(self, draft: Draft) -> list[ModelPart]:
         """Returns each arm's, or none at all if one cannot be written."""
         each = [part_of(self.outline, draft, side, arm.spec) for side, arm in enumerate(self.arms)]
@@ -56,7 +62,8 @@ class Search(ABC):
         """Takes the first that shows the fault, and returns its number."""
         numbered = ((k, one, repr(self.parts(one))) for k, one in enumerate(drafts))
         waiting = (one for one in numbered if one[2] != "[]")
-        while batch := [*islice(waiting, max(1, len(self.crew.idle)))]:
+        width = 0 if self.is_short_enough else max(1, len(self.crew.idle))
+        while batch := [*islice(waiting, width)]:
             new = {text: draft for _, draft, text in batch if text not in self._known}
             self._known |= zip(new, self.showing([*new.values()]) if new else (), strict=True)
             for number, draft, text in batch:

@@ -7,7 +7,7 @@ from functools import partial
 from benchfleet.scheduler.reducing.crew import Crew
 from benchfleet.scheduler.reducing.drafts import Draft
 from benchfleet.scheduler.reducing.scripts import as_a_model, timing_script
-from benchfleet.scheduler.reducing.search import Search, Shown
+from benchfleet.scheduler.reducing.search import MOST_LINES, Search, Shown
 from benchfleet.scheduler.scenarios.reducing import comparing, tries
 from benchfleet.scheduler.scenarios.reducing.model import Recorded
 from benchfleet.schemas.comparison import Arm
@@ -18,6 +18,7 @@ from benchfleet.schemas.row import Row
 # A part keeps the cause if it still loses this share of the time that the blamed one lost.
 # On its own it has the caches to itself, and so may lose less.
 _SHARE_KEPT = 0.4
+_FEW_OPERATORS = 10
 
 
 class SlowdownSearch(Search):
@@ -28,6 +29,13 @@ class SlowdownSearch(Search):
         assert row.baseline_latency_ms and row.ratio
         self._blamed, self._tolerance = blamed, tolerance
         self._lost_ms = row.baseline_latency_ms * (row.ratio - 1) * min(blamed.share or 1, 1)
+
+    @property
+    def is_short_enough(self) -> bool:
+        """Each try is a pair of compiles, and each cut may lose some of the slowdown."""
+        if not self.shown or self.shown[-1].tried.operators > _FEW_OPERATORS:
+            return False
+        return len(self.script(self.shown[-1]).splitlines()) < MOST_LINES
 
     def begin(self) -> bool:
         # A fused pattern loses its module, and has an empty path as the model's own code does.

@@ -101,13 +101,15 @@ def _reduce(
         driver = Driver(GivenPlan(plan), options, progress, interrupted)
         pool, ready = driver.lend_workers(threads, deadline, held)
         assignment = Assignment(plan.cases[0], plan.models[row.model], cases_waiting=1e-6)
-        job.run(Crew(pool, ready, assignment, progress, interrupted, deadline), flags["script_only"])
+        job.run(
+            Crew(pool, ready, assignment, progress, interrupted, deadline), flags["script_only"]
+        )
 
 
 def _hand_over(job: "Reducing", run: "RunFolder", output: Path) -> ExitCode:
     from benchfleet.scheduler.reducing import output_file
-    from benchfleet.scheduler.reducing.job import MOST_LINES
     from benchfleet.scheduler.reducing.report import bug_report
+    from benchfleet.scheduler.reducing.search import MOST_LINES
     from benchfleet.scheduler.store.reductions import keep_causes
     from benchfleet.schemas.masking import mask
 

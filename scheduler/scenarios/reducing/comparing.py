@@ -14,12 +14,21 @@ from benchfleet.schemas.reduction import Tried
 from benchfleet.schemas.row import Row
 
 # What these do to a model is in its listing already.
-_ALREADY_DONE: dict[str, object] = {"input_set": None, "params": {}, "pretrained": False, "quantization": None}
+_ALREADY_DONE: dict[str, object] = {
+    "input_set": None,
+    "params": {},
+    "pretrained": False,
+    "quantization": None,
+}
 _ALREADY_DONE |= {"generate": False, "prompt_tokens": None, "new_tokens": None}
 _ALREADY_DONE |= {"compile_step": False}
+_BRIEFLY = {"time_budget_s": 1.0}
 
 
 class _OnePair(Pairs):
+    def _steps_to_see_stalls(self) -> tuple[int, float]:
+        return 0, 0
+
     def _compare(self) -> None:
         self._run_pair(self._next_pair())
         self.attempt.row = self._evidence.row(None)
@@ -32,8 +41,9 @@ def explained(attempt: Attempt) -> Row:
 
 
 def one_pair(arms: list[Arm], models: list[str], batch_size: int, attempt: Attempt) -> Tried:
+    brief = [arm.model_copy(update={"method": arm.method | _BRIEFLY}) for arm in arms]
     try:
-        row = _compared(_OnePair, arms, models, batch_size, attempt)
+        row = _compared(_OnePair, brief, models, batch_size, attempt)
     except ArmEnded as ended:
         return Tried(unusable=str(ended))
     assert row.baseline_latency_ms and row.ratio

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -95,9 +96,8 @@ def test_the_source_keeps_a_gradient_that_the_operators_lose(written):
 
 
 def test_source_that_reads_a_file_or_needs_a_package_is_left_out(written):
-    for function in (lambda x: x + len(open(__file__).name),):  # noqa: SIM115
-        one = written(Does(function), torch.ones(3))
-        assert "open(" not in one.text(one.by_source)
+    one = written(Does(lambda x: x + len(Path(__file__).read_text())), torch.ones(3))
+    assert "read_text" not in one.text(one.by_source)
     one = written(Does(lambda x: x + len(pytest.__name__)), torch.ones(3))
     assert "pytest" not in one.text(one.by_source)
 
@@ -135,13 +135,20 @@ def test_what_differs_between_two_arms_is_kept_or_cut_as_one(written):
         (torch.rand(500) + 1e-3, lambda x: x.min() > 0 and x.max() < 1.01),
         (torch.randperm(50), lambda x: len(x.unique()) == 50),
         (torch.tensor([0, 3, 3, 9, 20]), lambda x: (x.diff() >= 0).all() and x.max() <= 20),
-        (torch.full((30, 30), -math.inf).triu(1), lambda x: {*x.unique().tolist()} == {0, -math.inf}),
+        (
+            torch.full((30, 30), -math.inf).triu(1),
+            lambda x: {*x.unique().tolist()} == {0, -math.inf},
+        ),
         (torch.randint(256, (99,)) / 255, lambda x: torch.equal((x * 255).round() / 255, x)),
     ],
 )
 def test_a_drawn_tensor_has_the_layout_and_the_sort_of_values(tensor, holds):
     again = eval(drawn_like(tensor, "input").spelled([*map(str, tensor.shape)]))
-    assert (again.shape, again.stride(), again.dtype) == (tensor.shape, tensor.stride(), tensor.dtype)
+    assert (again.shape, again.stride(), again.dtype) == (
+        tensor.shape,
+        tensor.stride(),
+        tensor.dtype,
+    )
     assert holds(again)
 
 

@@ -13,7 +13,7 @@ from benchfleet.scheduler.reducing.crew import Crew, CutShort
 from benchfleet.scheduler.reducing.job import Reducing
 from benchfleet.scheduler.reducing.report import bug_report
 from benchfleet.scheduler.reducing.subject import why_not
-from benchfleet.schemas.comparison import Arm, Comparison
+from benchfleet.schemas.comparison import Arm, Comparison, ComparisonRules
 from benchfleet.schemas.errors import IncompleteError, UserError
 from benchfleet.schemas.evidence import Cause, encode_causes
 from benchfleet.schemas.row import Row
@@ -126,15 +126,20 @@ def test_a_fault_that_is_gone_is_not_invented(plain_worker):
 
 
 def test_a_slowdown_keeps_its_cause(plain_worker):
-    slow = 'time.sleep(0.004 if os.environ["SLOW"] == "1" else 0.001)'
-    plain_worker.zoo.add("slowed", **LAYERS, top=BLOCK.format(slow))
-    old, new = (Arm(setting={"env": {"SLOW": value}}) for value in "01")
+    arms = []
+    for name, seconds in (("quick", 0.001), ("slowed", 0.004)):
+        plain_worker.zoo.add(name, **LAYERS, top=BLOCK.format(f"time.sleep({seconds})"))
+        arms.append(Arm(models={"slowed": Catalogue([str(plain_worker.zoo)], print).read(name)}))
     blamed = Cause("overhead", "rest.2: python", share=1, modules=["rest.2"])
     row = Row(run_id="", case_id="slowed", model="slowed", status="ok", verdict="regressed")
     row.baseline_latency_ms, row.ratio, row.causes = 1, 4, encode_causes([blamed])
-    config = {"comparison": Comparison(baseline=old, candidate=new)}
+    config = {
+        "comparison": Comparison(
+            baseline=arms[0], candidate=arms[1], rules=ComparisonRules(tolerance=0.5)
+        )
+    }
     job, script = reduced(plain_worker, row, 0.5, config=config, backend="eager")
-    assert "time.sleep" in script and "'SLOW': '1'" in script and "tanh" not in script
+    assert "sleep(0.001)" in script and "sleep(0.004)" in script and job.best.tried.operators == 3
     assert "regressed" in job.printed
 
 
@@ -149,7 +154,7 @@ def test_a_slowdown_keeps_its_cause(plain_worker):
     ],
 )
 def test_what_no_compiler_did_is_refused(columns, cause):
-    assert cause in why_not(Row(run_id="", case_id="m", model="m", **columns))
+    assert cause in why_not(Row(run_id="", case_id="m", model="m", reason="why", **columns))
 
 
 def test_only_an_unedited_script_is_replaced():

@@ -26,9 +26,10 @@ _MARGIN, _LOOSEST = 30, 1e-2
 _WHAT: dict[Watched, str] = {
     "values": "gives a wrong value",
     "gradients": "gives a wrong gradient",
-    "memory": "lays out or shares an output's memory unlike eager",
-    "kept outputs": "overwrites an earlier output",
+    "sharing": "shares an output's memory unlike eager",
+    "strides": "gives an output other strides than eager",
 }
+_OF_THE_LAYOUT: dict[str | None, Watched] = {"shared_memory": "sharing", "other_strides": "strides"}
 _NOTHING_SWITCHED = Switches()
 
 
@@ -49,6 +50,9 @@ class FaultSearch(Search):
         self._blamed = [path for one in causes for path in one.modules or ()]
         # The earliest backend that has the fault. Scripts are tried under it.
         self._stage = next((one.backend for one in causes if one.backend in self.stages), None)
+        # Which of the check's further trials, on other sizes or values, showed the fault.
+        self.trial = (row.failure_numbers or {}).get("trial")
+        self._is_update = is_update
         self.fault = self._original_fault()
 
     @property
@@ -115,10 +119,11 @@ class FaultSearch(Search):
     def _errand(
         self, draft: Draft, backend: str, switches: Switches
     ) -> "partial[tuple[Tried, list[str]]]":
-        sizes = self.parts(draft)[0].variable_sizes if not draft.other_sizes else {}
-        others = [
-            {name: n} for name, size in sizes.items() for n in (size + 1, size + 4, 2 * size + 3)
-        ]
+        needs_others = self.trial is not None or self.fault.kind != "wrong"
+        sizes = (
+            self.parts(draft)[0].variable_sizes if needs_others and not draft.other_sizes else {}
+        )
+        others = [{name: new} for name, size in sizes.items() for new in _other_sizes(size)]
         return partial(
             tries.try_script, self.arm.arm, self._script(draft, backend), switches, others
         )
@@ -126,14 +131,17 @@ class FaultSearch(Search):
     def _script(self, draft: Draft, backend: str) -> str:
         numbers, is_crash = self._row.failure_numbers or {}, self.fault.kind == "crash"
         times_over = numbers["error"] / numbers["bound"] if numbers.get("bound") else 1
+        # That error is of a weight's change, and the script may see only the weight.
+        times_over = 1 if self._is_update else times_over
         tolerance = max(self._tolerance, min(self._tolerance * times_over / _MARGIN, _LOOSEST))
         check = FaultCheck(
             f"The backend {backend} {self.what}. This exits 1 while it does.",
             self._watched,
             is_crash,
-            max(_FEWEST_CALLS, min(int(numbers.get("call", 0)), 2 * _FEWEST_CALLS)),
+            max(_FEWEST_CALLS, int(numbers.get("call", 0))),
             tolerance,
             backward=self.spec.training and not self.spec.forward_only,
+            varies=self.trial is not None and not draft.other_sizes,
         )
         # The allocator's settings matter only to where a stray write lands.
         given = self.arm.variables.items()
@@ -145,7 +153,10 @@ class FaultSearch(Search):
     def _watched(self) -> Watched:
         if self.fault.kind != "wrong":
             return "nothing"
-        return "gradients" if (self._row.failure_subject or "").startswith("gradient") else "values"
+        # Outside the optimizer, only a wrong gradient can change a weight wrongly.
+        of_gradients = (self._row.failure_subject or "").startswith(("gradient", "change of"))
+        usual: Watched = "gradients" if of_gradients and self.spec.training else "values"
+        return _OF_THE_LAYOUT.get(self._row.failure, usual)
 
     def _original_fault(self) -> Fault:
         row = self._row
@@ -157,8 +168,14 @@ class FaultSearch(Search):
             )
         # A row has only the class that dynamo wraps an error in.
         fault = self.crew.do(
-            "raising the error again", partial(model.fault_of_the_model, self.arm.arm, {}, [])
+            "raising the error again", partial(model.fault_of_the_model, self.arm.arm, None, [])
         )
         if fault is None or fault.kind != "error":
             raise IncompleteError(f"{row.model} no longer raises that error: {row.headline}")
         return fault
+
+
+def _other_sizes(size: int) -> list[int]:
+    """These are the ones that the accuracy check tries."""
+    near = (size + 1, size - 1, size + 3 + size % 2, size // 2, size + size // 2, size // 4 | 1)
+    return [new for new in dict.fromkeys([*near, 2 * size + 1, max(size, 19)]) if 1 < new != size]

@@ -90,7 +90,7 @@ def avoiding_setting(search: FaultSearch, draft: Draft) -> Cause | None:
 
     if (found := first_among(settings)) is None:
         return None
-    again = partial(model.fault_of_the_model, search.arm.arm, {}, [_statement(found)])
+    again = partial(model.fault_of_the_model, search.arm.arm, search.trial, [_statement(found)])
     in_the_model = search.crew.do("trying that setting on the model", again)
     where = "the reduced script, but not in the model" if in_the_model else "the model too"
     return Cause(

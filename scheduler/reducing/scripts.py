@@ -12,7 +12,7 @@ from benchfleet.scheduler.scenarios.reducing.model import Recorded
 from benchfleet.schemas.setting import is_outside_backend
 
 # What a script sets against eager's. For an error or a crash it is nothing.
-Watched = Literal["values", "gradients", "memory", "kept outputs", "nothing"]
+Watched = Literal["values", "gradients", "sharing", "strides", "nothing"]
 
 _IMPORTS = {
     **{
@@ -41,13 +41,13 @@ def run_repro(seed, compiled=False, wide=False):
     torch.manual_seed(seed){seed_python}
     model, results = Repro().train({is_training}), {{}}
     calls = [repro_inputs(**sizes) for sizes in CALLS]
-{widen}    step = compile_repro(model, calls[0]) if compiled else model
+{before}    step = compile_repro(model, calls[0]) if compiled else model
     for call, args in enumerate(calls, 1):
 {reseed}        {call}
 {watch}
         for kind, values in seen.items():
             for k, x in enumerate(values):
-                results[f"{{kind}} {{k}} of call {{call}}"] = x.detach(){copy}
+                results[f"{{kind}} {{k}} of call {{call}}"] = x.detach().clone()
     return results"""
 _WIDEN = """\
     if wide:
@@ -62,13 +62,22 @@ seen = {"gradient": torch.autograd.grad(loss, leaves, materialize_grads=True)}""
 _WATCH = {
     "values": 'seen = {"output": outputs, "input": args, "state": model.state_dict().values()}',
     "gradients": _BACKWARD,
-    "kept outputs": 'seen = {"output": outputs}',
-    "memory": """\
-every = [*outputs, *args, *model.state_dict().values()]
+    "strides": """\
+strides = [(torch.empty_like(y).stride(), y.shape) for y in outputs]
+seen = {"strides of output": [torch.tensor(s) * (torch.tensor(n) > 1) for s, n in strides]}""",
+    "sharing": """\
+every = [*outputs, *args, *model.state_dict().values(), *(y for y, _ in earlier)]
 memory = torch.tensor([x.untyped_storage().data_ptr() for x in every])
-strides = [torch.tensor(y.stride()) * (torch.tensor(y.shape) > 1) for y in outputs]
-seen = {"memory shared by output": memory[: len(outputs), None] == memory, "strides": strides}""",
+seen = {"what shares memory with output": memory[: len(outputs), None] == memory}
+seen["overwritten earlier output"] = [torch.tensor(not y.equal(copy)) for y, copy in earlier]
+earlier = [(y, y.clone()) for y in outputs]""",
 }
+_VARY = """\
+def varied(x, seed):
+    if not x.is_floating_point():
+        return x
+    kinds = [x, x * 4, (x * 2).round() / 2, x * (torch.rand_like(x) > 0.25), x / 10, x * 30]
+    return kinds[seed % 6].detach().requires_grad_(x.requires_grad)"""
 _CHECK_NOTHING = """\
 def check_repro(seed):
     run_repro(seed, compiled=True)"""
@@ -168,6 +177,8 @@ class FaultCheck:
     tolerance: float
     # Whether it is to take a backward pass, even if it compares nothing.
     backward: bool
+    # Whether some draws are to be larger or smaller, or to have ties or zeros.
+    varies: bool
 
 
 def checking_script(
@@ -181,19 +192,20 @@ def checking_script(
     calls: list[dict[str, int]] = [{}] * check.calls + [other] * bool(part.variable_sizes)
     is_costly = spec.freezing or spec.backend in _WITHOUT_DYNAMO or is_outside_backend(spec.backend)
     constants = [f"DRAWS, CALLS = {_DRAWS_IF_COSTLY if is_costly else _DRAWS}, {calls}"]
-    compares = check.watched in ("values", "gradients", "kept outputs")
+    compares = check.watched in ("values", "gradients")
     has_float64 = compares and not _DRAWS_NUMBERS.search(part.blocks[1])
     watched = "gradients" if check.backward else "values"
+    before = ["    calls = [[varied(x, seed) for x in args] for args in calls]\n" * check.varies]
+    before += [_WIDEN * has_float64, "    earlier = []\n" * (check.watched == "sharing")]
     run = _RUN.format(
         is_training=spec.training and not spec.eval_mode,
         seed_python="\n    random.seed(seed)" * ("import random" in part.blocks[0]),
-        widen=_WIDEN * has_float64,
+        before="".join(before),
         # Compiling may itself draw numbers.
         reseed="        torch.manual_seed(seed + call)\n"
         * bool(_IS_RANDOM.search("".join(part.blocks[:2]))),
         call=_in_autocast(spec, "outputs = [torch.as_tensor(y) for y in step(*args)]"),
         watch=indent(_WATCH[watched if check.watched == "nothing" else check.watched], " " * 8),
-        copy="" if check.watched == "kept outputs" else ".clone()",
     )
     close = _CHECK_CLOSE.format(
         reference="run_in_float64(seed)" if has_float64 else "{}",
@@ -206,10 +218,11 @@ def checking_script(
     blocks = [
         "\n".join([*constants, _process_settings(spec)]),
         *part.blocks,
+        _VARY * check.varies,
         _compiling(spec, part),
         run if has_float64 else run.replace(", wide=False", ""),
         _IN_FLOAT64 * has_float64,
-        close if compares else _CHECK_EQUAL if check.watched == "memory" else _CHECK_NOTHING,
+        close if compares else _CHECK_NOTHING if check.watched == "nothing" else _CHECK_EQUAL,
         _MAIN_OF_A_CHILD if check.is_crash else _MAIN,
     ]
     # Torch reads most of them as it is imported.

@@ -18,7 +18,7 @@ NOISE_RUNS = 40
 LASTING_RUNS = 3
 _LEVEL_RUNS = 10
 # The chance that some unchanged case of a run leaves its band, and the most for any one case.
-_FALSE_ALARM, _LOOSEST_TAIL = 0.025, 0.005
+_FALSE_ALARM, _LOOSEST_TAIL = 0.015, 0.005
 # A step that is this many times the usual one is a change or a spike, and not noise.
 _OUTLIER_STEPS = 8
 # With fewer degrees of freedom than this, a case borrows the rest from the other cases.

@@ -54,6 +54,11 @@ def settings_for(spec: Spec) -> list[str]:
     return [line for line in lines if not line.partition(" = ")[0].endswith(_OURS)]
 
 
+def allow_recompiles(more: int) -> None:
+    """Past its limit, dynamo would run the remaining sizes in eager."""
+    importlib.import_module("torch._dynamo").config.recompile_limit += more
+
+
 def subsystems(backend: str) -> list[str]:
     """Returns what torch's bisector can switch off under this backend, the earliest first."""
     return [*_subsystems()] if backend in BACKENDS_OF_INDUCTOR else []

@@ -99,6 +99,9 @@ class Recorder(TorchFunctionMode):
         result = function(*args, **kwargs)
         if name in _LEFT_OUT:
             return result
+        if "dropout" in name and given and result is given[0]:
+            # It does nothing outside training, and yet inductor's patterns look for it.
+            result = result.view_as(result)
         if name in _OF_THE_SIZE and self._loaded.spec.dynamic and given:
             return _symbolic(result, spelled_call(function, args, kwargs, self._spell))
         now = zip(reads, versions, map(internals.version_of, given), strict=True)

@@ -19,7 +19,7 @@ from ..errors import CaseFailure, describe_error
 from ..state.tensors import tensors_in
 
 # Further draws get this share of the time that the first took, with its compile.
-_SHARE_FOR_DRAWS = 0.5
+_SHARE_FOR_DRAWS, _FEWEST_DRAWS = 0.5, 6
 
 
 class TriedScript:
@@ -44,6 +44,8 @@ class TriedScript:
     def check(self, other_sizes: list[dict[str, int]]) -> Tried:
         script, tried = self._script, Tried(operators=self.operators)
         began, until = time.monotonic(), None
+        if other_sizes:
+            internals.allow_recompiles(len(other_sizes))
         for seed in range(script.DRAWS):
             for sizes in [{}] if seed or not other_sizes else [{}, *other_sizes]:
                 if not self._takes(sizes):
@@ -57,7 +59,7 @@ class TriedScript:
                     fault = Fault("wrong", "", wrong)
                     return replace(tried, fault=fault, has_float64=has_float64, sizes=sizes)
             until = until or time.monotonic() + _SHARE_FOR_DRAWS * (time.monotonic() - began)
-            if time.monotonic() > until:
+            if time.monotonic() > until and seed + 1 >= _FEWEST_DRAWS:
                 break
         return tried
 

@@ -1,7 +1,6 @@
 """The errands that need the user's model: writing it down, and having it fail again."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from benchfleet.scheduler.child.protocol import Commands, Spec, Versions
 from benchfleet.scheduler.scenarios.compare.scenario import Pairs
@@ -55,13 +54,13 @@ def record(side: int, optimizer: bool, attempt: Attempt) -> Recorded:
 
 
 def fault_of_the_model(
-    arm: Arm, changes: dict[str, Any], settings: list[str], attempt: Attempt
+    arm: Arm, trial: float | None, settings: list[str], attempt: Attempt
 ) -> Fault | None:
-    """Runs the case again, with these changes to its spec."""
+    """Runs the case again. Of its further trials, an accuracy check makes that one if given."""
     part = Attempt(attempt.setup, attempt.assignment, arm)
     part.supervision = attempt.supervision
     try:
-        with part.loaded(**changes) as process:
+        with part.loaded(only_trial=None if trial is None else int(trial)) as process:
             process.commands.switch(Switches(settings))
             try:
                 return _run(part, process.commands)

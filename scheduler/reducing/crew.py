@@ -39,12 +39,10 @@ class Crew:
         """Runs them side by side. One whose worker is lost is given out once more."""
         waiting, under_way = [*range(len(errands))], dict[str, int]()
         answers: dict[int, Any] = {}
-        while waiting or under_way:
-            if self.interrupted() or (not under_way and time.monotonic() >= self.deadline):
-                raise CutShort
+        while self._has_time() and (waiting or under_way):
             if self.pool.exhausted:
                 raise IncompleteError(f"no worker is left: {self.pool.last_trouble}")
-            while waiting and self.idle and time.monotonic() < self.deadline:
+            while waiting and self.idle:
                 under_way[worker := self.idle.pop()] = number = waiting.pop(0)
                 self._give(worker, doing, errands[number])
             match self.pool.next_event():
@@ -59,7 +57,13 @@ class Crew:
                     is_lost = isinstance(event, Lost) or event.infrastructure_fault
                     waiting += [done] * (is_lost and done not in answers)
                     answers[done] = event
+        # An errand that was ended at the deadline would look like one that found nothing.
+        if not self._has_time():
+            raise CutShort
         return [self._answer(doing, answers[number]) for number in range(len(errands))]
+
+    def _has_time(self) -> bool:
+        return not self.interrupted() and time.monotonic() < self.deadline
 
     def _give(self, worker: str, doing: str, errand: Callable[[Attempt], object]) -> None:
         left_s, self.errands = self.deadline - time.monotonic(), self.errands + 1
@@ -72,8 +76,6 @@ class Crew:
     def _answer(self, doing: str, event: Outcome | Lost) -> Any:
         if isinstance(event, Outcome) and event.row.status == "ok":
             return event.answer
-        if time.monotonic() >= self.deadline:
-            raise CutShort
         cause = event.cause if isinstance(event, Lost) else event.row.reason
         raise IncompleteError(f"while {doing}: {cause}")
 

@@ -59,11 +59,10 @@ class FaultSearch(Search):
     def stage(self) -> str:
         return self._stage or self.stages[-1]
 
-    @property
-    def what(self) -> str:
-        """Says in a few words what the backend does."""
+    def headline(self, backend: str) -> str:
         others = {"error": f"raises {self.fault.mark}", "crash": "crashes"}
-        return others.get(self.fault.kind) or _WHAT[self._watched]
+        who = "Dynamo" if backend == "dynamo_eager" else f"The backend {backend}"
+        return f"{who} {others.get(self.fault.kind) or _WHAT[self._watched]}"
 
     def begin(self) -> bool:
         """Finds a first draft that shows the fault, and the stage if the row does not say."""
@@ -135,7 +134,7 @@ class FaultSearch(Search):
         times_over = 1 if self._is_update else times_over
         tolerance = max(self._tolerance, min(self._tolerance * times_over / _MARGIN, _LOOSEST))
         check = FaultCheck(
-            f"The backend {backend} {self.what}. This exits 1 while it does.",
+            f"{self.headline(backend)}. This exits 1 while it does.",
             self._watched,
             is_crash,
             max(_FEWEST_CALLS, int(numbers.get("call", 0))),

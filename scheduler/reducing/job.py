@@ -89,9 +89,7 @@ class Reducing:
         self.left_undone.append(work)
         try:
             yield
-            # A try that was ended at the deadline looks like one that showed nothing.
-            if time.monotonic() < crew.deadline:
-                self.left_undone.pop()
+            self.left_undone.pop()
         except CutShort:
             if crew.interrupted():
                 raise
@@ -101,8 +99,6 @@ class Reducing:
             self.search = search
             if search.begin():
                 return search
-        if time.monotonic() >= crew.deadline:
-            raise CutShort
         assert self.search
         what = "slowdown" if self.row.verdict == "regressed" else "fault"
         why = self.search.unusable and f" One script did not run: {self.search.unusable}."

@@ -46,7 +46,9 @@ def part_of(outline: Outline, draft: Draft, side: int, spec: Spec) -> ModelPart 
         return None
     model = writer.model([*lines, _wrapped("return [", writer.outputs(), "]", 8)])
     effects = [one for one in listing.effects if one not in draft.without_effects]
-    own = definitions.needed(listing.definitions, draft.erased, "\n".join([model, *effects]))
+    own = definitions.needed(
+        listing.definitions, draft.erased, "\n".join([model, *effects, *listing.settings])
+    )
     sources = [
         writer.resized(text) if name.startswith("make_") else text for name, text in own.items()
     ]

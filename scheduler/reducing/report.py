@@ -12,7 +12,7 @@ def bug_report(job: Reducing, script: str) -> str:
     assert search and best
     title = "A part of a model has become slower"
     if isinstance(search, FaultSearch):
-        title = f"`{_torchs_name(search.stage)}` {search.what}"
+        title = search.headline(search.stage)
     seen = job.printed or (best.tried.fault.message if best.tried.fault else "")
     versions = dict.fromkeys(_versions(one, job.row.device_name) for one in search.arms)
     names = ["baseline: ", "candidate: "] if len(versions) > 1 else [""]
@@ -34,7 +34,7 @@ def _ablation(job: Reducing, search: FaultSearch) -> str:
     outcomes = job.ablation | {search.stage: job.best.tried}
     lines = ["| backend | result |", "|---|---|", "| no compiler | right |"]
     for stage in search.stages:
-        lines.append(f"| `{_torchs_name(stage)}` | {_outcome(outcomes.get(stage))} |")
+        lines.append(f"| {_named(stage)} | {_outcome(outcomes.get(stage))} |")
     return "\n".join(lines)
 
 
@@ -70,5 +70,5 @@ def _versions(arm: Recorded, device_name: str | None) -> str:
     return "; ".join(words)
 
 
-def _torchs_name(backend: str) -> str:
-    return "eager" if backend == "dynamo_eager" else backend
+def _named(backend: str) -> str:
+    return "`eager`, which is dynamo alone" if backend == "dynamo_eager" else f"`{backend}`"

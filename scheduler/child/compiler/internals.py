@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,8 @@ from ..protocol import Spec
 
 _CONFIGS = ("torch._dynamo.config", "torch._functorch.config", "torch._inductor.config")
 # A case process sets these for its own ends.
-_OURS = ("debug_dir_root", "fail_on_recompile_limit_hit", "suppress_errors", ".deterministic")
+_OURS = ("debug_dir_root", "fail_on_recompile_limit_hit", "suppress_errors", "deterministic")
+_OWN_PASS = re.compile(r"custom_(pre_|post_)?pass$")
 _OF_TORCH = ("aten", "prims")
 
 
@@ -44,14 +46,21 @@ def private_name(function: Any) -> str | None:
     )
 
 
-def settings_for(spec: Spec) -> list[str]:
-    """Returns statements that set the compiler as the case and its model's code have it."""
+def settings_for(spec: Spec) -> dict[str, Any]:
+    """Returns how the case and its model's code have set the compiler, by each setting's name."""
     if spec.backend in BACKENDS_OF_INDUCTOR:
         importlib.import_module(".backends.inductor", __package__).configure(spec)
-    code = (sys.modules[name].codegen_config() for name in _CONFIGS if name in sys.modules)
-    lines = [line for text in code for line in text.splitlines() if line.startswith(_CONFIGS)]
-    lines = [line for line in lines if not line.endswith("triton.cudagraphs = False")]
-    return [line for line in lines if not line.partition(" = ")[0].endswith(_OURS)]
+    found = {}
+    for home in filter(sys.modules.__contains__, _CONFIGS):
+        config = sys.modules[home]
+        lines = (line.partition(" = ")[0] for line in config.codegen_config().splitlines())
+        names = [one.removeprefix(f"{home}.") for one in lines if one.startswith(home)]
+        # Torch leaves a user's own passes out of that code.
+        names += [one for one in config._config if _OWN_PASS.search(one) and getattr(config, one)]
+        found |= {f"{home}.{one}": getattr(config, one) for one in names if one not in _OURS}
+    if not spec.uses_cudagraphs:
+        found.pop("torch._inductor.config.triton.cudagraphs", None)
+    return found
 
 
 def allow_recompiles(more: int) -> None:

@@ -6,9 +6,8 @@ A compiler treats those as symbols, and goes wrong in other ways than with a con
 import math
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"}
 _SIGNS |= {"pow": "**", "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
@@ -77,8 +76,9 @@ for _name, _function in {"neg": operator.neg, "abs": abs, "round": round}.items(
 
 @contextmanager
 def following_math() -> Iterator[None]:
-    with ExitStack() as held:
-        for name in _FUNCTIONS:
-            followed = _following(getattr(math, name), f"math.{name}({{all}})")
-            held.enter_context(patch.object(math, name, followed))
+    real = {name: getattr(math, name) for name in _FUNCTIONS}
+    vars(math).update({n: _following(one, f"math.{n}({{all}})") for n, one in real.items()})
+    try:
         yield
+    finally:
+        vars(math).update(real)

@@ -18,7 +18,7 @@ from ..model.loaders import MODEL_MODULE
 from ..state.tensors import tensors_in
 from .drawing import drawn_like, is_drawable
 from .numbers import following_math, remembering
-from .sources import Sources
+from .sources import UNREADABLE, Sources
 from .spelling import Unwritable, spelled_arguments, spelled_call
 
 _OF_THE_SIZE = ("shape", "size", "numel", "__len__")
@@ -73,6 +73,10 @@ class Recorder(TorchFunctionMode):
                 output = step()
                 output = list(output) if isinstance(output, Iterator) else output
         results = [self._names[one] for one in tensors_in(output) if one in self._names]
+        settings = []
+        for name, value in internals.settings_for(loaded.spec).items():
+            with suppress(*UNREADABLE):
+                settings.append(f"{name} = {self.sources.spell(value)}")
         return Listing(
             self._statements,
             results,
@@ -82,7 +86,7 @@ class Recorder(TorchFunctionMode):
             self._path_of_call,
             self.sources.definitions,
             self.sources.effects_of(file),
-            internals.settings_for(loaded.spec),
+            settings,
         )
 
     def __torch_function__(
@@ -120,7 +124,8 @@ class Recorder(TorchFunctionMode):
             code = ""
         makes = [self._new_name(one) for _, one in made]
         if is_number:
-            self._numbers[number := self._next_name()] = f"({self.sources.spell(result)})"
+            rounded = result if isinstance(result, int) else float(f"{result:.2g}")
+            self._numbers[number := self._next_name()] = f"({self.sources.spell(rounded)})"
             made, makes, result = [("", result)], [number], remembering(result, f"${number}")
         statement = Statement(name, code, reads, makes, writes, self._within, self._context())
         self._statements.append(_assigning(statement, [path for path, _ in made]))
@@ -133,7 +138,7 @@ class Recorder(TorchFunctionMode):
         self._calls[path] += 1
         self._path_of_call[call := call_name(path, self._calls[path])] = path
         self._is_paused = True
-        with suppress(Unwritable):
+        with suppress(*UNREADABLE):
             if (maker := self._makers.get(module)) and not internals.is_transforming():
                 self._drawn[name := self._next_name()] = Drawn("module", maker)
                 code = f"${name}({spelled_arguments(args, kwargs, self._spell_any)})"

@@ -10,6 +10,7 @@ import random
 import re
 import sys
 from contextlib import suppress
+from functools import cache
 from textwrap import dedent, indent
 from types import FunctionType, ModuleType
 from typing import Any
@@ -139,6 +140,10 @@ class Sources:
             return
         nodes = _statements_of(sys.modules.get(scope["__name__"]))
         own = next((node for node in nodes if name in _names_bound_by(node)), None)
+        if isinstance(own, ast.ImportFrom) and not own.level and is_everywhere(own.module):
+            names = [one for one in own.names if (one.asname or one.name) == name]
+            self._add(name, value, ast.unparse(ast.ImportFrom(own.module, names, 0)))
+            return
         if not isinstance(own, ast.FunctionDef):
             with suppress(*UNREADABLE):
                 if (code := self.spell(value)) != name:
@@ -199,6 +204,7 @@ def _as_printed(module: torch.nn.Module) -> str | None:
     return None
 
 
+@cache
 def _definition_of(value: Any) -> ast.stmt:
     node = ast.parse(dedent(inspect.getsource(value))).body[0]
     if isinstance(node, ast.ClassDef) and issubclass(value, torch.nn.Module):
@@ -216,6 +222,7 @@ def _scope_of(value: Any) -> dict[str, Any]:
     return scope
 
 
+@cache
 def _statements_of(file: ModuleType | None) -> list[ast.stmt]:
     if file is None:
         raise Unwritable

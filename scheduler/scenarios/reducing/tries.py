@@ -64,7 +64,8 @@ def run_alone(arm: Arm, text: str, own_variables: Collection[str], attempt: Atte
     part, parents = Attempt(attempt.setup, attempt.assignment, arm), attempt.setup.parents
     given = parents.warm(part.runtime).launch.environment
     variables = {name: value for name, value in given.items() if name not in own_variables}
-    variables["PYTHONPATH"] = ":".join(filter(None, [_backend_folder(part)]))
+    if path := _backend_folder(part):
+        variables["PYTHONPATH"] = ":".join(filter(None, [given.get("PYTHONPATH"), path]))
     attempt.setup.outbox.expect(math.inf)
     with parents.empty_folder() as folder, TemporaryFile() as stdout, TemporaryFile() as stderr:
         Path(folder, "bug.py").write_text(text)

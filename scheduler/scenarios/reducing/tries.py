@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import signal
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -60,18 +61,20 @@ def subsystems(arm: Arm, backend: str, attempt: Attempt) -> list[str]:
 
 
 def run_alone(arm: Arm, text: str, own_variables: Collection[str], attempt: Attempt) -> RanAlone:
-    """It runs in an empty folder, on empty caches, and must set its own variables."""
+    """It runs in an empty folder, with no compiled code, and must set its own variables."""
     part, parents = Attempt(attempt.setup, attempt.assignment, arm), attempt.setup.parents
-    given = parents.warm(part.runtime).launch.environment
+    given = (launch := parents.warm(part.runtime).launch).environment
     variables = {name: value for name, value in given.items() if name not in own_variables}
     if path := _backend_folder(part):
         variables["PYTHONPATH"] = ":".join(filter(None, [given.get("PYTHONPATH"), path]))
     attempt.setup.outbox.expect(math.inf)
     with parents.empty_folder() as folder, TemporaryFile() as stdout, TemporaryFile() as stderr:
         Path(folder, "bug.py").write_text(text)
-        # The toolchain's headers go there, and a second script can use them.
-        (kept := parents.scratch.path / "alone").mkdir(exist_ok=True)
-        variables |= {"TMPDIR": str(kept), "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
+        # The probe of the processor and the precompiled headers would take most of its time.
+        toolchain = next(launch.toolchain_folder.glob("toolchain-*/"), folder)
+        if (probed := toolchain / "parent-cache/torchinductor_cache_dir").is_dir():
+            shutil.copytree(probed, folder / "cache")
+        variables |= {"TMPDIR": str(toolchain), "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
         code = run_to_the_end([part.runtime.python, "bug.py"], stdout, stderr, folder, variables)
         for file in (stdout, stderr):
             file.seek(0)

@@ -46,7 +46,7 @@ def call_name(path: str, number: int) -> str:
 
 
 @dataclass(frozen=True)
-class Listing:
+class ModelListing:
     """One eager pass of a model, as straight-line code. It holds none of the model's values."""
 
     statements: list[Statement]
@@ -76,7 +76,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Switches:
+class TrySwitches:
     """What one try changes in the compiler."""
 
     # Statements that are run after the script's own.

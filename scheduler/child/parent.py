@@ -22,7 +22,7 @@ from typing import NoReturn, get_type_hints
 from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment
 from ...schemas.failure import Failure
-from ...schemas.reduction import Listing
+from ...schemas.reduction import ModelListing
 from . import warming
 from .compiler import autotuning
 from .errors import failure_for
@@ -41,7 +41,7 @@ _CACHE_VARIABLES = (
     "SYCL_CACHE_DIR",
     "NEO_CACHE_DIR",
 )
-_REPLY_MODULES = {one.__module__ for one in (Exit, Environment, Doubt, Failure, Listing)}
+_REPLY_MODULES = {one.__module__ for one in (Exit, Environment, Doubt, Failure, ModelListing)}
 
 
 def serve(control_fd: int) -> None:

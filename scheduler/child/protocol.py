@@ -14,7 +14,7 @@ from typing import Any, Literal, Protocol, Self
 from ...schemas.doubts import Doubt
 from ...schemas.evidence import Environment, GeneratedGraph, Pass, Source
 from ...schemas.failure import Failure
-from ...schemas.reduction import Fault, Listing, Switches, Tried
+from ...schemas.reduction import Fault, ModelListing, Tried, TrySwitches
 from ...schemas.setting import DeviceType, Mode, Setting
 
 Side = Literal["eager", "backend"]
@@ -542,7 +542,7 @@ class Commands(Protocol):
 
     def trace(self, path: str) -> None: ...
 
-    def record(self, optimizer: bool) -> Listing:
+    def record(self, optimizer: bool) -> ModelListing:
         """Writes down an eager pass of the model, or else a step of its optimizer."""
 
     def last_error(self) -> Fault:
@@ -550,9 +550,9 @@ class Commands(Protocol):
 
     def subsystems(self, backend: str) -> list[str]: ...
 
-    def switch(self, switches: Switches) -> None: ...
+    def switch(self, switches: TrySwitches) -> None: ...
 
-    def open_script(self, text: str, switches: Switches, backend_folder: str | None) -> int:
+    def open_script(self, text: str, switches: TrySwitches, backend_folder: str | None) -> int:
         """Runs a script of `reduce` in eager, and returns how many operators it calls."""
 
     def check_script(self, other_sizes: list[dict[str, int]]) -> Tried: ...

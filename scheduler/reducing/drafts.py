@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import groupby
 
-from benchfleet.schemas.reduction import Listing, Statement
+from benchfleet.schemas.reduction import ModelListing, Statement
 
 # The least that can be kept or cut: for each arm, the numbers of some statements.
 Unit = tuple[range, ...]
@@ -31,7 +31,7 @@ class Draft:
 class Outline:
     """The listings of one or two arms, in units."""
 
-    def __init__(self, listings: Sequence[Listing]) -> None:
+    def __init__(self, listings: Sequence[ModelListing]) -> None:
         self.listings, self.units = listings, [*_units(listings)]
 
     def statements(self, unit: int) -> list[Statement]:
@@ -51,7 +51,10 @@ class Outline:
             inside = (k for k in range(len(self.units)) if calls & self._calls_of(k))
             if units := frozenset(inside):
                 yield Draft(units)
-                yield Draft(units, frozenset(one for one in whole if self._lies_in(one, units)))
+                own = {
+                    call for k in units for one in self.statements(k) for call in one.within[-1:]
+                }
+                yield Draft(units, whole & own)
         yield Draft(everything := frozenset(range(len(self.units))))
         yield Draft(everything, whole)
 
@@ -81,12 +84,8 @@ class Outline:
     def _calls_of(self, unit: int) -> set[str]:
         return {call for one in self.statements(unit) for call in one.within}
 
-    def _lies_in(self, call: str, units: frozenset[int]) -> bool:
-        """A call begins with a unit of its own, so it is enough to look at its first."""
-        return next((k for k in range(len(self.units)) if call in self._calls_of(k)), -1) in units
 
-
-def _units(listings: Sequence[Listing]) -> Iterator[Unit]:
+def _units(listings: Sequence[ModelListing]) -> Iterator[Unit]:
     """Where two arms differ, all of it is one unit: half would set unequal work side by side."""
     if len(listings) == 1:
         yield from ((range(k, k + 1),) for k in range(len(listings[0].statements)))

@@ -16,7 +16,7 @@ from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.schemas.errors import IncompleteError
 from benchfleet.schemas.evidence import decode_causes
 from benchfleet.schemas.failure import Failure
-from benchfleet.schemas.reduction import Fault, Switches, Tried
+from benchfleet.schemas.reduction import Fault, Tried, TrySwitches
 from benchfleet.schemas.row import Row
 from benchfleet.schemas.setting import is_outside_backend
 
@@ -30,7 +30,7 @@ _WHAT: dict[Watched, str] = {
     "strides": "gives an output other strides than eager",
 }
 _OF_THE_LAYOUT: dict[str | None, Watched] = {"shared_memory": "sharing", "other_strides": "strides"}
-_NOTHING_SWITCHED = Switches()
+_NOTHING_SWITCHED = TrySwitches()
 
 
 class FaultSearch(Search):
@@ -86,7 +86,7 @@ class FaultSearch(Search):
         ):
             self.unusable = tried.unusable or self.unusable
             is_same = tried.fault == self.fault
-            if is_same and not any(found) and self._stage:
+            if is_same and self._stage:
                 # The stage before must be sound, or this would be a fault of that one.
                 before = self.stages[: self.stages.index(self.stage)][-1:]
                 pinned = replace(draft, other_sizes=tried.sizes or draft.other_sizes)
@@ -98,7 +98,9 @@ class FaultSearch(Search):
         errands = [self._errand(draft, one, _NOTHING_SWITCHED) for one in backends]
         return [tried for tried, _ in self.crew.do_all("trying another stage", errands)]
 
-    def try_switched(self, draft: Draft, each: Sequence[Switches]) -> list[tuple[Tried, list[str]]]:
+    def try_switched(
+        self, draft: Draft, each: Sequence[TrySwitches]
+    ) -> list[tuple[Tried, list[str]]]:
         errands = [self._errand(draft, self.stage, switches) for switches in each]
         return self.crew.do_all("switching parts of the compiler off", errands)
 
@@ -116,7 +118,7 @@ class FaultSearch(Search):
         return shown.tried.fault.message if is_same and shown.tried.fault else None
 
     def _errand(
-        self, draft: Draft, backend: str, switches: Switches
+        self, draft: Draft, backend: str, switches: TrySwitches
     ) -> "partial[tuple[Tried, list[str]]]":
         needs_others = self.trial is not None or self.fault.kind != "wrong"
         sizes = (
@@ -136,10 +138,11 @@ class FaultSearch(Search):
         check = FaultCheck(
             f"{self.headline(backend)}. This exits 1 while it does.",
             self._watched,
-            is_crash,
+            (f"code == {numbers['exit_code']:.0f}" if "exit_code" in numbers else "code < 0")
+            if is_crash
+            else None,
             max(_FEWEST_CALLS, int(numbers.get("call", 0))),
             tolerance,
-            backward=self.spec.training and not self.spec.forward_only,
             varies=self.trial is not None and not draft.other_sizes,
         )
         # The allocator's settings matter only to where a stray write lands.

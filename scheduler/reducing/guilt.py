@@ -7,7 +7,7 @@ from benchfleet.scheduler.reducing.drafts import Draft
 from benchfleet.scheduler.reducing.faults import FaultSearch
 from benchfleet.scheduler.scenarios.reducing import model, tries
 from benchfleet.schemas.evidence import Cause
-from benchfleet.schemas.reduction import Switches, Tried
+from benchfleet.schemas.reduction import Tried, TrySwitches
 from benchfleet.schemas.setting import BACKENDS_OF_INDUCTOR
 
 # Of those that avoid a fault, the first is named, so the narrowest come first.
@@ -42,7 +42,7 @@ def guilty_pass(search: FaultSearch, draft: Draft) -> Cause | None:
     asking = partial(tries.subsystems, search.arm.arm, search.stage)
     names = search.crew.do("asking torch's bisector", asking)
     names = [name for name in names if name != "cudagraphs" or search.spec.uses_cudagraphs]
-    each = [Switches(subsystem=name) for name in names]
+    each = [TrySwitches(subsystem=name) for name in names]
     found = next(
         (
             (one, uses)
@@ -58,7 +58,9 @@ def guilty_pass(search: FaultSearch, draft: Draft) -> Cause | None:
     low, high, guilty = 0, None, uses[0]
     while high is None or high - low > 1:
         allowed = max(low + 1, len(uses)) if high is None else (low + high) // 2
-        ((tried, seen),) = search.try_switched(draft, [Switches([], switches.subsystem, allowed)])
+        ((tried, seen),) = search.try_switched(
+            draft, [TrySwitches([], switches.subsystem, allowed)]
+        )
         if not _is_sound(tried):
             high = allowed
         elif len(seen) <= allowed:
@@ -81,7 +83,7 @@ def avoiding_setting(search: FaultSearch, draft: Draft) -> Cause | None:
     settings = [*((of_inductor if search.stage in BACKENDS_OF_INDUCTOR else {}) | _OF_ANY).items()]
 
     def first_among(some: Sequence[tuple[str, object]]) -> tuple[str, object] | None:
-        ((tried, _),) = search.try_switched(draft, [Switches([*map(_statement, some)])])
+        ((tried, _),) = search.try_switched(draft, [TrySwitches([*map(_statement, some)])])
         if tried.fault == search.fault:
             return None
         if len(some) == 1:
@@ -103,8 +105,8 @@ def _statement(setting: tuple[str, object]) -> str:
 
 
 def _tried(
-    search: FaultSearch, draft: Draft, each: list[Switches]
-) -> Iterator[tuple[Switches, Tried, list[str]]]:
+    search: FaultSearch, draft: Draft, each: list[TrySwitches]
+) -> Iterator[tuple[TrySwitches, Tried, list[str]]]:
     width = max(1, len(search.crew.idle))
     for batch in (each[k : k + width] for k in range(0, len(each), width)):
         for switches, (tried, uses) in zip(batch, search.try_switched(draft, batch), strict=True):

@@ -115,14 +115,13 @@ class Reducing:
         row = self.row
         if row.verdict == "regressed":
             assert self.tolerance
-            if not row.causes:
+            if not _timed_causes(row):
                 crew.progress.say("that comparison had no --explain, so it is made again with it")
                 row = crew.do("finding the cause", comparing.explained)
                 if row.verdict != "regressed":
                     raise IncompleteError(f"compared again, {row.model} is {row.verdict}")
-            timed = [one for one in decode_causes(row.causes) if one.share is not None]
-            self.causes = timed[:1]
-            blamed = timed[0] if timed else Cause("unknown", "unexplained")
+            self.causes = _timed_causes(row)[:1]
+            blamed = next(iter(self.causes), Cause("unknown", "unexplained"))
             yield SlowdownSearch(crew, [recorded(0), recorded(1)], row, blamed, self.tolerance)
             return
         arm = recorded(-1)
@@ -131,6 +130,10 @@ class Reducing:
             yield FaultSearch(
                 crew, recorded(-1, True) if is_update else arm, row, self.tolerance, is_update
             )
+
+
+def _timed_causes(row: Row) -> list[Cause]:
+    return [one for one in decode_causes(row.causes) if one.share is not None]
 
 
 def _ever_further_back(shown: list[Shown]) -> list[Shown]:

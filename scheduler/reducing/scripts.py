@@ -122,7 +122,7 @@ if __name__ == "__main__" and len(sys.argv) == 1:
     variables = os.environ | {variables}
     code = subprocess.call([sys.executable, __file__, "child"], env=variables)
     print("no fault" if code == 99 else f"the process ended early, with code {{code}}")
-    sys.exit(0 if code == 99 else 1)"""
+    sys.exit(0 if code == 99 else 1 if {crash} else 2)"""
 _MAIN_OF_A_CHILD = """\
 if __name__ == "__main__":
     for seed in range(DRAWS):
@@ -172,11 +172,10 @@ class FaultCheck:
 
     headline: str
     watched: Watched
-    is_crash: bool
+    # For a crash, what is true of the `code` that a process then ends with.
+    crash: str | None
     calls: int
     tolerance: float
-    # Whether it is to take a backward pass, even if it compares nothing.
-    backward: bool
     # Whether some draws are to be larger or smaller, or to have ties or zeros.
     varies: bool
 
@@ -194,7 +193,7 @@ def checking_script(
     constants = [f"DRAWS, CALLS = {_DRAWS_IF_COSTLY if is_costly else _DRAWS}, {calls}"]
     compares = check.watched in ("values", "gradients")
     has_float64 = compares and not _DRAWS_NUMBERS.search(part.blocks[1])
-    watched = "gradients" if check.backward else "values"
+    watched = "gradients" if spec.training and not spec.forward_only else "values"
     before = ["    calls = [[varied(x, seed) for x in args] for args in calls]\n" * check.varies]
     before += [_WIDEN * has_float64, "    earlier = []\n" * (check.watched == "sharing")]
     run = _RUN.format(
@@ -223,11 +222,13 @@ def checking_script(
         run if has_float64 else run.replace(", wide=False", ""),
         _IN_FLOAT64 * has_float64,
         close if compares else _CHECK_NOTHING if check.watched == "nothing" else _CHECK_EQUAL,
-        _MAIN_OF_A_CHILD if check.is_crash else _MAIN,
+        _MAIN_OF_A_CHILD if check.crash else _MAIN,
     ]
     # Torch reads most of them as it is imported.
     first = f"os.environ.update({dict(variables)})" * bool(variables)
-    first = _IN_A_CHILD.format(variables=dict(variables)) if check.is_crash else first
+    first = (
+        _IN_A_CHILD.format(variables=dict(variables), crash=check.crash) if check.crash else first
+    )
     return _script(check.headline, first, blocks)
 
 

@@ -144,9 +144,8 @@ class Search(ABC):
         part = self.parts(self._draft)[0]
         # The example's size and the other one may be what the fault needs.
         fixed = {part.variable_sizes.get(name) for name in self._draft.other_sizes}
-        large = sorted(one for one in part.sizes - fixed if one >= _SMALLEST_TO_SHRINK)[
-            -_MOST_SIZES:
-        ]
+        large = sorted(one for one in part.sizes - fixed if one >= _SMALLEST_TO_SHRINK)
+        large = large[-_MOST_SIZES:]
         # Unlike sizes stay unlike, so that the reader can tell the dimensions apart.
         smallest = {size: 2 + k for k, size in enumerate(large)}
         if self.take_first([replace(self._draft, sizes=smallest)]) is None:

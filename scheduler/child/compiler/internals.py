@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ....schemas.reduction import Switches
+from ....schemas.reduction import TrySwitches
 from ....schemas.setting import BACKENDS_OF_INDUCTOR
 from ..protocol import Spec
 
@@ -79,7 +79,7 @@ def _subsystems() -> dict[str, Any]:
     return {one.name: one for one in every if isinstance(one, bisector.BisectSubsystem)}
 
 
-def switch(switches: Switches, uses_file: Path) -> None:
+def switch(switches: TrySwitches, uses_file: Path) -> None:
     """Each use of the subsystem is added to the file at once, since the process may then crash.
 
     The bisector's own search makes all its tries in one process, and so cannot survive a crash.

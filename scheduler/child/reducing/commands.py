@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ....schemas.reduction import Fault, Listing, Switches, Tried
+from ....schemas.reduction import Fault, ModelListing, Tried, TrySwitches
 from ..compiler import internals
 from ..model.loaded_model import LoadedModel
 from ..protocol import USES_FILE
@@ -15,7 +15,7 @@ from .trying import TriedScript, fault_of
 class ReducingCommands:
     _loaded: LoadedModel
 
-    def record(self, optimizer: bool) -> Listing:
+    def record(self, optimizer: bool) -> ModelListing:
         return (updating.record if optimizer else recording.record)(self._loaded)
 
     def last_error(self) -> Fault:
@@ -25,10 +25,10 @@ class ReducingCommands:
     def subsystems(self, backend: str) -> list[str]:
         return internals.subsystems(backend)
 
-    def switch(self, switches: Switches) -> None:
+    def switch(self, switches: TrySwitches) -> None:
         internals.switch(switches, Path(tempfile.gettempdir(), USES_FILE))
 
-    def open_script(self, text: str, switches: Switches, backend_folder: str | None) -> int:
+    def open_script(self, text: str, switches: TrySwitches, backend_folder: str | None) -> int:
         self._script = TriedScript(text, backend_folder)
         self.switch(switches)
         return self._script.operators

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ....schemas.reduction import Drawn, Listing, Statement, call_name
+from ....schemas.reduction import Drawn, ModelListing, Statement, call_name
 from ..compiler import internals
 from ..model.loaded_model import LoadedModel, seed_everything
 from ..model.loaders import MODEL_MODULE
@@ -27,7 +27,7 @@ _LEFT_OUT = ("backward", "grad", "register_hook", "retain_grad")
 _NAME = re.compile(r"\$(v\d+)")
 
 
-def record(loaded: LoadedModel) -> Listing:
+def record(loaded: LoadedModel) -> ModelListing:
     seed_everything()
     if any(map(torch.nn.parameter.is_lazy, loaded.module.parameters())):
         loaded.forward()
@@ -56,7 +56,7 @@ class Recorder(TorchFunctionMode):
         self._under_way: list[tuple[str, Statement | None]] = []
         self._whole_calls: dict[str, Statement] = {}
 
-    def listing(self, step: Callable[[], Any]) -> Listing:
+    def listing(self, step: Callable[[], Any]) -> ModelListing:
         loaded, file = self._loaded, sys.modules.get(MODEL_MODULE)
         # First, since a module's attributes and hooks are to be as the first call finds them.
         own = (one for one in self._paths if not type(one).__module__.startswith("torch."))
@@ -77,7 +77,7 @@ class Recorder(TorchFunctionMode):
         for name, value in internals.settings_for(loaded.spec).items():
             with suppress(*UNREADABLE):
                 settings.append(f"{name} = {self.sources.spell(value)}")
-        return Listing(
+        return ModelListing(
             self._statements,
             results,
             self._drawn,

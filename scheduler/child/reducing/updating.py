@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from ....schemas.reduction import Drawn, Listing, Statement, call_name
+from ....schemas.reduction import Drawn, ModelListing, Statement, call_name
 from ..model.loaded_model import LoadedModel, seed_everything
 from ..model.optimizers import Optimizers
 from ..state.tensors import tensors_in
@@ -28,7 +28,7 @@ class Update(nn.Module):
         return self.weight - before"""
 
 
-def record(loaded: LoadedModel) -> Listing:
+def record(loaded: LoadedModel) -> ModelListing:
     seed_everything()
     optimizers = loaded.optimizers or Optimizers.of(
         loaded.spec, loaded.module, loaded.own_optimizer
@@ -51,8 +51,8 @@ def record(loaded: LoadedModel) -> Listing:
 
 
 def _with_the_whole_step(
-    listing: Listing, sources: Sources, optimizer: torch.optim.Optimizer
-) -> Listing:
+    listing: ModelListing, sources: Sources, optimizer: torch.optim.Optimizer
+) -> ModelListing:
     options = dict(optimizer.param_groups[0])
     weight = options.pop("params")[0]
     values = {"weight": weight, "kind": type(optimizer), "options": options}

@@ -10,7 +10,7 @@ from benchfleet.scheduler.worker.errors import CaseEnded, CaseRaised
 from benchfleet.scheduler.worker.host.speed_variables import WITHHELD, speed_variables
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.masking import MASK, mask_variable
-from benchfleet.schemas.reduction import Fault, Listing, Switches
+from benchfleet.schemas.reduction import Fault, ModelListing, TrySwitches
 
 # A compiler may make its first compile's mistake only when it compiles again.
 _STEPS = 5
@@ -22,7 +22,7 @@ _LEFT_OUT = ("PYTHONPATH", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 class Recorded:
     """An arm as the worker ran it. A case that is no comparison has one."""
 
-    listing: Listing
+    listing: ModelListing
     arm: Arm
     spec: Spec
     python: str
@@ -61,7 +61,7 @@ def fault_of_the_model(
     part.supervision = attempt.supervision
     try:
         with part.loaded(only_trial=None if trial is None else int(trial)) as process:
-            process.commands.switch(Switches(settings))
+            process.commands.switch(TrySwitches(settings))
             try:
                 return _run(part, process.commands)
             except CaseRaised:

@@ -15,7 +15,7 @@ from benchfleet.scheduler.worker.attempt import Attempt
 from benchfleet.scheduler.worker.errors import CaseEnded
 from benchfleet.schemas.comparison import Arm
 from benchfleet.schemas.masking import mask
-from benchfleet.schemas.reduction import Fault, Switches, Tried
+from benchfleet.schemas.reduction import Fault, Tried, TrySwitches
 from benchfleet.schemas.setting import is_outside_backend
 
 # One write past a buffer ends in any of these, by what happens to lie there.
@@ -36,7 +36,7 @@ def crash_of(ended: CaseEnded) -> Fault:
 
 
 def try_script(
-    arm: Arm, text: str, switches: Switches, other_sizes: list[dict[str, int]], attempt: Attempt
+    arm: Arm, text: str, switches: TrySwitches, other_sizes: list[dict[str, int]], attempt: Attempt
 ) -> tuple[Tried, list[str]]:
     """Also returns the uses of the subsystem that is switched off."""
     setup, part = attempt.setup, Attempt(attempt.setup, attempt.assignment, arm)

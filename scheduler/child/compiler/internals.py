@@ -50,7 +50,7 @@ def settings_for(spec: Spec) -> dict[str, Any]:
     """Returns how the case and its model's code have set the compiler, by each setting's name."""
     if spec.backend in BACKENDS_OF_INDUCTOR:
         importlib.import_module(".backends.inductor", __package__).configure(spec)
-    found = {}
+    found: dict[str, Any] = {}
     for home in filter(sys.modules.__contains__, _CONFIGS):
         config = sys.modules[home]
         lines = (line.partition(" = ")[0] for line in config.codegen_config().splitlines())

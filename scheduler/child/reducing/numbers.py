@@ -69,7 +69,8 @@ for _name, _sign in _SIGNS.items():
     _function, _form = getattr(operator, f"__{_name}__"), f"({{0}} {_sign} {{1}})"
     setattr(Remembering, f"__{_name}__", _following(_function, _form))
     setattr(Remembering, f"__r{_name}__", _following(_function, _form, reflected=True))
-for _name, _function in {"neg": operator.neg, "abs": abs, "round": round}.items():
+_OF_ONE: dict[str, Any] = {"neg": operator.neg, "abs": abs, "round": round}
+for _name, _function in _OF_ONE.items():
     _form = "(-{0})" if _name == "neg" else f"{_name}({{all}})"
     setattr(Remembering, f"__{_name}__", _following(_function, _form))
 

@@ -94,7 +94,9 @@ def run_until(deadline: float, arguments: list[str], folder: Path, more: dict[st
         process.wait()
 
 
-def measure(bug: Bug, depth: int, work: Path, limit_s: float) -> dict[str, int | None]:
+def measure(
+    bug: Bug, depth: int, work: Path, limit_s: float, beside: bool
+) -> dict[str, int | None]:
     folder, results = bury(bug, depth, work / "zoo"), work / "results" / bug.name
     flags = ["--accuracy", *bug.flags, "--device", "cpu", "--threads", 1, "--executor", "local"]
     chosen = ["--zoo", folder.parent, "--models", bug.name, "--results", results]
@@ -105,22 +107,23 @@ def measure(bug: Bug, depth: int, work: Path, limit_s: float) -> dict[str, int |
         return {}
     began = time.monotonic()
     ours = reduced(results, bug.name, work / f"{bug.name}.py", limit_s)
-    between = time.monotonic()
-    theirs = minified(bug, depth, folder, limit_s)
-    print(
-        f"{bug.name:18} {bug.kind:11} reduce: {ours} in {between - began:.0f} s, "
-        f"minifier: {theirs} in {time.monotonic() - between:.0f} s",
-        flush=True,
-    )
+    print(f"{bug.name} ({bug.kind}): reduce {ours}, {time.monotonic() - began:.0f} s", flush=True)
+    if not beside:
+        return {"reduce": ours}
+    began, theirs = time.monotonic(), minified(bug, depth, folder, limit_s)
+    print(f"{bug.name}: minifier {theirs}, {time.monotonic() - began:.0f} s", flush=True)
     return {"reduce": ours, "minifier": theirs}
 
 
 @click.command(help=__doc__)
 @click.option("--count", type=int, help="Take only the first so many.")
 @click.option("--only", help="Names of models, with commas between.")
-@click.option("--limit", "limit_s", default=300.0, help="Seconds for each tool on each bug.")
+@click.option("--limit", "limit_s", default=480.0, help="Seconds for each tool on each bug.")
+@click.option("--minifier/--no-minifier", "beside", default=True, help="It takes most of the time.")
 @click.option("--keep", type=Path, help="A new folder for the scripts and logs.")
-def main(count: int | None, only: str | None, limit_s: float, keep: Path | None) -> None:
+def main(
+    count: int | None, only: str | None, limit_s: float, beside: bool, keep: Path | None
+) -> None:
     chance, sources = random.Random(0), sorted(ZOO.glob("*/model.py"))
     chance.shuffle(sources)
     buried = [(source, chance.randrange(5, 45)) for source in sources][:count]
@@ -128,10 +131,12 @@ def main(count: int | None, only: str | None, limit_s: float, keep: Path | None)
     small, seen = Counter(), 0
     with tempfile.TemporaryDirectory() as temporary:
         for source, depth in buried:
-            found = measure(read_bug(source), depth, (keep or Path(temporary)).resolve(), limit_s)
+            found = measure(
+                read_bug(source), depth, (keep or Path(temporary)).resolve(), limit_s, beside
+            )
             seen += bool(found)
             small.update(tool for tool, n in found.items() if n is not None and n <= MOST_OPERATORS)
-    for tool in ("reduce", "minifier"):
+    for tool in ("reduce", "minifier")[: 1 + beside]:
         print(f"{tool}: {small[tool]} of {seen} came down to {MOST_OPERATORS} operators or fewer")
 
 

@@ -108,6 +108,6 @@ def _use(describe: Callable[[], str]) -> str:
 
 
 def innermost(error: BaseException) -> BaseException:
-    """Dynamo and inductor wrap whatever was raised in a compiler."""
-    inner = getattr(error, "inner_exception", None) or error.__cause__
+    """Dynamo and inductor wrap whatever was raised in a compiler, and print its class."""
+    inner = getattr(error, "inner_exception", None)
     return innermost(inner) if isinstance(inner, BaseException) and inner is not error else error

@@ -100,14 +100,15 @@ def test_a_wrong_kernel_from_the_command_to_explain(zoo, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sine", "seen"), [("raise ValueError('sine')", "ValueError: sine"), ("os.abort()", "code -6")]
+    ("sine", "seen"),
+    [("raise ValueError('sine') from OSError()", "ValueError: sine"), ("os.abort()", "code -6")],
 )
 def test_the_search_does_not_slide_to_another_fault(plain_worker, sine, seen):
     top = BLOCK.format("y = y.sin()") + TWO_FAULTS.replace("SINE", sine)
     row = plain_worker.measure(**LAYERS, top=top, backend="fragile", batch_size=2)
     job, script = reduced(plain_worker, row, backend="fragile", batch_size=2)
     assert job.best.tried.operators == 1 and ".sin()" in script
-    assert seen in job.printed
+    assert seen in job.printed and "OSError" not in script
 
 
 def test_a_fault_in_python_keeps_its_source_and_a_cut_keeps_the_best_so_far(plain_worker):

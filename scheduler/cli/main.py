@@ -21,13 +21,13 @@ COMMANDS = {
     **{name: name for name in ("gate", "explain", "history", "report")},
     **dict.fromkeys(("import", "export"), "files"),
     **dict.fromkeys(("status", "logs"), "watch"),
-    **{name: name for name in ("repro", "prune")},
+    **{name: name for name in ("repro", "reduce", "prune")},
     "search-batch-size": "search",
 }
 COMMANDS_BY_JOB = {
     "Measure": ("run", "plan", "search-batch-size", "bench", "doctor"),
     "Judge a change": ("compare", "gate", "bisect"),
-    "Find the cause": ("explain", "repro", "logs"),
+    "Find the cause": ("explain", "reduce", "repro", "logs"),
     "Read results": ("summary", "query", "history", "report", "status"),
     "Keep results": ("merge", "import", "export", "prune"),
     "Look after models": ("list", "validate", "bundle"),

@@ -20,13 +20,13 @@ import torch
 from .recording import patched
 
 _CACHES = {".cache", "__pycache__"}
-_Real = Callable[..., Any]
+_Original = Callable[..., Any]
 
 
 @contextmanager
 def sparing_files() -> Iterator[None]:
     files = _Sparing()
-    changes: list[tuple[Any, str, _Real]] = [
+    changes: list[tuple[Any, str, _Original]] = [
         *((owner, "open", files.open) for owner in (builtins, io)),
         *((os, name, files.delete) for name in ("remove", "unlink", "rmdir")),
         *((os, name, files.move) for name in ("rename", "replace")),
@@ -47,30 +47,30 @@ class _Sparing:
         # What the script made, and what it takes to be gone.
         self._new, self._spared = set[Path](), set[Path]()
 
-    def open(self, real: _Real, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    def open(self, real: _Original, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         place = self._diverted(file, writes=not {*"wax+"}.isdisjoint(mode))
         if place is not file and "w" not in mode and not place.exists():
             with real(file, "rb") as old, real(place, "wb") as copy:
                 shutil.copyfileobj(old, copy)
         return real(place, mode, *args, **kwargs)
 
-    def save(self, real: _Real, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+    def save(self, real: _Original, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
         return real(obj, self._diverted(f, writes=True, always=True), *args, **kwargs)
 
-    def delete(self, real: _Real, path: Any, *args: Any, **kwargs: Any) -> None:
+    def delete(self, real: _Original, path: Any, *args: Any, **kwargs: Any) -> None:
         # Only `rmtree` names a file by its open folder, and that call has been judged already.
         if kwargs.get("dir_fd") is None and self._is_the_users(_absolute(path)):
             self._spared.add(_absolute(path))
         else:
             real(path, *args, **kwargs)
 
-    def make_folder(self, real: _Real, path: Any, *args: Any, **kwargs: Any) -> None:
+    def make_folder(self, real: _Original, path: Any, *args: Any, **kwargs: Any) -> None:
         place = _absolute(path)
         if not (place.is_dir() and _is_within(place, self._spared)):
             real(path, *args, **kwargs)
             self._new.add(place)
 
-    def move(self, real: _Real, src: Any, dst: Any, **kwargs: Any) -> None:
+    def move(self, real: _Original, src: Any, dst: Any, **kwargs: Any) -> None:
         source, target = _absolute(src), _absolute(dst)
         if source in self._copies:
             self._copies[target] = self._copies[source]

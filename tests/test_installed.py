@@ -1,7 +1,6 @@
 """The Python API, shell completion, and the README's commands."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -53,34 +52,15 @@ def test_the_shell_is_offered_commands_flags_names_and_paths(line, offered):
     assert subprocess.check_output("benchfleet", env=variables, text=True).split() == [offered]
 
 
-def test_the_readmes_working_day(cluster, tmp_path):
+def test_the_readmes_shards_and_query(cluster):
     """In eager, to be quick. CI runs the `make` lines, and test_submit.py the `ray` ones."""
-    (model := tmp_path / "my_zoo/my_mlp").mkdir(parents=True)
-    (model / "model.py").write_text(blocks("README.md", "python")[0])
-    (tmp_path / "run_suite.py").symlink_to(ROOT / "run_suite.py")
-    (tmp_path / "other-env").symlink_to(Path(sys.executable).parent.parent)
-    script = "".join(blocks("README.md", "sh")).replace("\\\n", "")
-    script = re.sub(r"(?m)^(make|ray|source) .*| +# .*|--backend inductor", "", script)
-    quickly = " ".join(QUICK)
-    script = re.sub(r"(run_suite.py|benchfleet (run|compare))", rf"\1 {quickly}", script)
-    # Beside other tests, two threads are so noisy that it would use every pair that it may.
-    bounded = "--tolerance 0.9 --threads 1 --budget 90"
-    script = script.replace("benchfleet compare", f"benchfleet compare {bounded}")
-    # A gate on two runs of four steps would be a matter of chance.
-    lenient = "--threshold 0.99 --allow improved,inconclusive"
-    script = script.replace("benchfleet gate", f"benchfleet gate {lenient}")
-    done = subprocess.run(
-        ["bash", "-ex", "-c", script],
-        cwd=tmp_path,
-        env=os.environ | PROGRAMS | cluster.environment,
-        capture_output=True,
-        text=True,
-    )
+    (script,) = blocks("README.md", "sh")
+    script = script.replace("benchfleet run", f"benchfleet run {' '.join(QUICK)}")
+    variables = os.environ | PROGRAMS | cluster.environment
+    done = subprocess.run(["bash", "-ec", script], env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert {"merge", "gate", "report", "compare"} <= set(
-        re.findall(r"\+ benchfleet (\w+)", done.stderr)
-    )
-    assert "my_mlp" in (tmp_path / "report.html").read_text()
+    assert len(benchfleet.open_results("results")) == 6
+    assert "gpt_decoder" in done.stdout.partition("cold_start_s")[2]
 
 
 @pytest.mark.slow

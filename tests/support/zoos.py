@@ -62,8 +62,10 @@ RANK = int(os.environ["RANK"])
 # For `top`. Each step then takes STEP_MS exactly, so that a comparison needs its fewest pairs.
 EXACT_STEPS = """
 import itertools
-from _benchfleet.scheduler.child.measure import contention, timing
+from _benchfleet.scheduler.child.measure import contention, peak, timing
 contention.Waiting.__exit__ = lambda *_: None
+# It would go on to ever larger matrices, since by this clock none takes long.
+peak.measured_flops = lambda *_: 1e12
 timing.perf_counter_ns = itertools.count(0, int(STEP_MS * 1e6)).__next__
 """
 

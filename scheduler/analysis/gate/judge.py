@@ -134,9 +134,9 @@ def ended_alike(actual: Entry, expected: Entry) -> bool:
 
 
 def _error_of(entry: Entry) -> tuple[str | None, ...]:
-    if entry.failure != "exception":
-        return (entry.failure,)
-    return entry.failure_subject, _INCIDENTAL.sub("", headline_of(entry.reason))
+    """An exception goes by its text, since files and older rows do not have its class apart."""
+    text = _INCIDENTAL.sub("", headline_of(entry.reason)) if entry.failure == "exception" else None
+    return entry.failure, text
 
 
 def _word(entry: Entry) -> str:

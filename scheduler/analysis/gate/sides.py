@@ -38,7 +38,7 @@ _COLUMNS = (
         "verdict",
         "finished_at",
     ),
-    *("failure", "failure_subject", "node", "worker", "torch_version", "probe_ms", "probe_noise"),
+    *("failure", "node", "worker", "torch_version", "probe_ms", "probe_noise"),
     *("environment_id", "evidence_id", "code_hash"),
     *("machine_noise", "lanes", "operator", "harness", "total_partitions"),
     *("calls_captured", "unique_graphs", "graph_breaks", "recompiles"),

@@ -97,7 +97,7 @@ def test_news_comes_first_and_what_moved_together_is_a_group():
 )
 def test_only_the_same_error_is_expected(reason, verdict):
     ending = {"status": "failed", "failure": "exception", "failure_subject": "RuntimeError"}
-    night("old", {"a": ending | {"reason": "RuntimeError: no /tmp/a at 0x11"}, "b": 1})
+    night("old", {"a": {"status": "failed", "reason": "RuntimeError: no /tmp/a at 0x11"}, "b": 1})
     night("new", {"a": ending | {"reason": reason}, "b": 1})
     assert gate("new", "old").verdicts["a"] == verdict
 

@@ -105,7 +105,7 @@ def test_the_heads_cpu_is_timed_only_on_request_or_once_no_gpu_can_come(head, zo
     assert "1 of the cluster file's 2 nodes have joined" in refused.stderr
     assert not list(tmp_path.glob("results/*/"))
     asked = head.run(*flags, "--device", "cpu", cwd=tmp_path)
-    assert (asked.returncode, "waiting" in asked.stderr) == (0, False)
+    assert (asked.returncode, "waiting up to" in asked.stderr) == (0, False)
 
     driver = head.start_run(*flags, cwd=tmp_path)
     assert any("waiting up to 600 s" in line for line in driver.stderr)

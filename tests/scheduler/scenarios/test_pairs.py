@@ -348,7 +348,7 @@ def test_a_case_leaves_time_for_those_that_wait_and_says_what_ended_its_profile(
     )
     assert row.verdict == "regressed"
     assert decode_causes(row.causes)[0].detail.startswith("the budget was spent after 0 of the 6")
-    assert re.fullmatch(r"latency \+[\d.]+% after 1 pair\(s\), about \d+ s left", told[0])
+    assert re.fullmatch(r"latency \+[\d.]+% after 1 pair\(s\), about \d+ s left", told[1])
 
 
 def test_an_arm_has_stopped_before_the_other_goes_on(plain_worker):

@@ -20,13 +20,13 @@ SLOWER = "time.sleep(float(os.environ.get('NAP', 0.002)))"
 
 def test_an_interrupted_comparison_keeps_its_pairs(executor, zoo, tmp_path):
     loads = tmp_path / "loads"
-    # The third pair never ends.
+    # The answers take two loads, and the third pair never ends.
     count = f"print(1, file=open('{loads}', 'a'), flush=True)"
-    stall = f"time.sleep(300 * (len(open('{loads}').read().split()) > 4))"
+    stall = f"time.sleep(300 * (len(open('{loads}').read().split()) > 6))"
     zoo.add("net", forward=SLOWER, top=f"{count}\n{stall}")
     flags = ["--zoo", zoo, *QUICK, "--threads=1", "--candidate-env=NAP=0.02", "--format=json"]
     driver = executor.start_run(*flags, cwd=tmp_path, command="compare")
-    wait_until(lambda: loads.exists() and len(loads.read_text().split()) > 4)
+    wait_until(lambda: loads.exists() and len(loads.read_text().split()) > 6)
     driver.send_signal(signal.SIGTERM)
     done = finish(driver)
     assert done.returncode == 130

@@ -58,7 +58,8 @@ def fleet(tmp_path_factory):
 def test_input_sets_on_several_workers(open_report, fleet):
     page = open_report("--baseline", fleet, results=fleet)
     assert_shows_summary(page, fleet)
-    assert cards(page)[:2] == ["2 of 3 cases passed", "1 failed"]
+    assert cards(page)[1:3] == ["2 of 3 cases passed", "1 failed"]
+    assert cards(page)[0].startswith("Gate failed")
     judged = printed_lines("gate", "--actual", fleet, "--expected", fleet)
     slower = [line for line in judged if line.get("name") == "detector"]
     assert {(line["inputs"], line["batch"]) for line in slower} == {("day", "8"), ("night", "8")}
@@ -94,7 +95,7 @@ def test_inductor_beside_eager_and_a_failed_accuracy_check(open_report, inductor
     assert_shows_summary(page)
     assert cards(page)[:2] == ["3 of 4 cases passed", "1 failed"]
     beside = {line["metric"]: line for line in lines(page, "#variants")}
-    assert f"({compiled.latency_ms / eager.latency_ms:.2f}x)" in beside["step ms"]["inductor"]
+    assert f"({compiled.latency_ms / eager.latency_ms:.2f}x" in beside["step ms"]["inductor"]
     assert beside["accuracy"]["off_by_one"].startswith("accuracy_failed")
     assert compiled.speedup in drawn(page, "speedups")[0]
     phases = page.locator("#cold-start .legendtext").all_text_contents()

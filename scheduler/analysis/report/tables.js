@@ -32,7 +32,7 @@ function sortableTable(container, { titles, lines, outcomes }, activate = () => 
   const kinds = titles.map((_, k) => {
     if (lines.some((line) => typeof line.order[k] === "number")) return "number";
     if (lines.some((line) => line.cells[k].length > WIDE_CELL)) return "wide";
-    if (titles[k] === "setting") return "";
+    if (titles[k] === "setting" || (titles[k] === "cause" && titles.includes("verdict"))) return "";
     return lines.some((line) => LONG_WORD.test(line.cells[k])) ? "whole long-word" : "whole";
   });
   // It stays in sight while the rest of a wide table scrolls.

@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 
+from ..model.model_state import module_parts
 from .drawing import drawn_like, is_drawable
 from .spelling import Unwritable, is_everywhere, name_in_torch, spelled
 
@@ -108,13 +109,13 @@ class Sources:
         parts = {name: one for name, one in vars(value).items() if name not in _TORCHS_OWN}
         buffers = dict(value.named_buffers(recurse=False)) if is_module else {}
         if is_module:
-            parts |= value._parameters | value._buffers | value._modules
+            parts |= {name[1:]: part for name, part in module_parts(value)}
             parts |= {"training": value.training} if value.training != self._training else {}
         for name, part in parts.items():
             # If it is needed after all, the script fails in eager, and is not taken.
             with suppress(*UNREADABLE):
                 code = f"nn.Buffer({self.spell(part)})" if name in buffers else self.spell(part)
-                if isinstance(value, _LISTS) and name in value._modules:
+                if isinstance(value, _LISTS) and isinstance(part, torch.nn.Module):
                     lines.append(f"made.append({code})")
                 elif name.isidentifier():
                     lines.append(f"made.{name} = {code}")
@@ -191,9 +192,9 @@ class Sources:
 
 def _as_printed(module: torch.nn.Module) -> str | None:
     """Most of torch's own layers print the very call that makes them."""
-    if not name_in_torch(type(module)) or module._modules:
+    if not name_in_torch(type(module)) or any(True for _ in module.children()):
         return None
-    if module._forward_hooks or module._forward_pre_hooks:
+    if any(held for name, held in vars(module).items() if name.endswith("hooks")):
         return None
     with suppress(Exception), torch.device("meta"):
         made = eval(code := f"nn.{module}", {"nn": torch.nn})

@@ -328,7 +328,7 @@ def its_cause(runs: Runs) -> Finding:
     causes = json.loads(runs.row("slower").causes)
     false_gain = any(one["cause"] == "overhead" and one["share"] < -0.2 for one in causes)
     figure = "; ".join(f"{one['where']} {one['share']:.0%}" for one in causes)
-    return causes[0]["where"].startswith("heavy") and not false_gain, figure
+    return on_a_card(causes[0]["where"].startswith("heavy") and not false_gain), figure
 
 
 @check

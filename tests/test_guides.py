@@ -18,7 +18,8 @@ def outcomes(results, columns="model, kind, status"):
 
 def test_own_model():
     printed = follow("own-model.md")
-    assert outcomes("results") == {("ranker", "performance", "ok"), ("ranker", "accuracy", "ok")}
+    timed = {(name, "performance", "ok") for name in ("ranker", "Linear")}
+    assert outcomes("results") == {*timed, ("ranker", "accuracy", "ok")}
     assert outcomes("settings", "batch_size, status") == {(8, "ok"), (64, "ok")}
     assert outcomes("script", "batch_size, mode, status") == {(32, "training", "ok")}
     assert "the reference" in printed

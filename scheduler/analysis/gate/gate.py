@@ -13,7 +13,7 @@ from benchfleet.scheduler.analysis.gate.warnings import case_warnings, side_warn
 from benchfleet.scheduler.formats.file_names import FileSeries
 from benchfleet.scheduler.formats.foreign import TARGET
 from benchfleet.schemas.errors import UserError
-from benchfleet.schemas.identity import setting_label
+from benchfleet.schemas.identity import mismatches, setting_label
 from benchfleet.schemas.status import VERDICTS
 from benchfleet.schemas.validation import check_file
 from benchfleet.schemas.waivers import Waiver, Waivers
@@ -117,7 +117,9 @@ def _note_what_is_ongoing(
         if (pair := before.get(case.entry.case_id)) and pair[1].entries:
             then = judge(*pair)
             is_same_error = then.verdict != "broken" or ended_alike(case.entry, pair[0])
-            case.ongoing = then.verdict == case.finding.verdict and is_same_error
+            # A row that differs from last night's too is incomparable for a new reason.
+            is_alike = then.verdict != "incomparable" or not mismatches(pair[0], case.entry)
+            case.ongoing = then.verdict == case.finding.verdict and is_same_error and is_alike
             case.first_run = case.finding.since or last_runs[case.entry.case_id]
 
 

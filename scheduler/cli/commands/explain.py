@@ -46,7 +46,9 @@ def explain_command(
     explained = [(row, causes) for row, causes in explained if row.case_id in chosen]
     print_causes([(row, causes) for row, causes in explained if causes], output_format)
     if plain := [row for row, causes in explained if not causes]:
-        why = "nothing differs in" if actual else "no change or wrong answer is stored for"
+        why = (
+            "nothing differs in" if actual else "no confirmed change or wrong answer is stored for"
+        )
         say(f"{why} {len(plain)} case(s)")
     if not actual and any(
         r.verdict in ("regressed", "improved") and not r.causes for r, _ in explained

@@ -127,7 +127,7 @@ def gate_command(
             return outcome.exit_code()
         for warning in update_baseline(outcome, baseline, only):
             warn(warning)
-    say(f"updated {expected}")
+    say(f"updated {expected}: {'the named cases' if only else 'these figures'} are now expected")
     return ExitCode.OK
 
 

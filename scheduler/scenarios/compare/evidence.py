@@ -166,7 +166,7 @@ class Evidence:
         reason = f"{_name_of(metric)} {ratio - 1:+.1%}"
         if verdict == "inconclusive":
             reason += (
-                f", but {self.pairs} pair(s) neither show a change nor rule out "
+                f", but {self.pairs} pair(s) are too few to confirm a change or rule out "
                 f"{self._rules.tolerance:+.1%}: {self._what_is_missing(metric, budget_for)}"
             )
         return verdict, None if verdict == "pass" else reason

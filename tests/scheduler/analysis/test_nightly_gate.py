@@ -36,6 +36,11 @@ def test_a_step_is_news_once_and_never_becomes_the_baseline(earlier):
     assert "back at its level" in gate("all", "all").cases["a"]["reason"]
 
 
+def test_a_row_that_is_incomparable_for_a_new_reason_is_news():
+    rows = [{"latency_ms": 100, "batch_size": size} for size in (1, 2, 4)]
+    assert told(rows, "--allow", "ongoing")[1:] == [("incomparable", False, 1)] * 2
+
+
 def test_a_creep_is_caught_and_stays():
     told(STEADY)
     verdicts = [one[0] for one in told([x * 1.008**k for k, x in enumerate(STEADY * 5)])]

@@ -108,7 +108,7 @@ def test_the_search_does_not_slide_to_another_fault(plain_worker, sine, seen):
     row = plain_worker.measure(**LAYERS, top=top, backend="fragile", batch_size=2)
     job, script = reduced(plain_worker, row, backend="fragile", batch_size=2)
     assert job.best.tried.operators == 1 and ".sin()" in script
-    assert seen in job.printed and "OSError" not in script
+    assert seen in job.printed and "KeyError" not in job.printed
 
 
 def test_a_fault_in_python_keeps_its_source_and_a_cut_keeps_the_best_so_far(plain_worker):

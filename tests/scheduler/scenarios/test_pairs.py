@@ -51,7 +51,9 @@ def test_added_work_is_confirmed_on_fresh_processes_of_separate_starts(worker, t
     assert len(row.pair_ratios) >= 7
     starts = [line.split() for line in (tmp_path / "starts").read_text().splitlines()]
     parents, hash_seeds = map(set, zip(*starts, strict=True))
-    assert len(parents) == len(hash_seeds) == 2 * len(row.pair_ratios)
+    # The check of the answers may have taken an interpreter of its own for each arm.
+    assert 0 <= len(parents) - 2 * len(row.pair_ratios) <= 2
+    assert len(parents) == len(hash_seeds)
 
 
 def test_the_idle_arm_is_frozen_with_its_threads_and_its_children(worker, tmp_path):

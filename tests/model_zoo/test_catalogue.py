@@ -88,5 +88,5 @@ def test_the_advice_names_each_extra_once_and_guesses_none():
 
 
 def test_the_manual_lists_every_model():
-    manual = (ROOT / "docs" / "zoo.md").read_text()
+    manual = (ROOT / "docs/reference/zoo.md").read_text()
     assert [name for name in MODELS if f"| `{name}` |" not in manual] == []

@@ -123,6 +123,7 @@ def test_a_row_has_the_versions_that_its_own_interpreter_loaded(plain_worker):
         probe=lambda _: older,
         compiled=lambda: Compiled(None, [], {}, []),
         environment=Environment,
+        lacks=lambda _: [],
     )
     parent = SimpleNamespace(launch=SimpleNamespace(environment={}))
     process = SimpleNamespace(commands=commands, parent=parent)

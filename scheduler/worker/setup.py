@@ -261,8 +261,9 @@ class Setup:
 
     def _check_backend(self, backend: str, models: list[Model]) -> None:
         """Refuses a backend that is unknown even to each model's own code."""
+        is_built_in = backend in ("eager", "dynamo_eager", "aot_eager", "jit", "export")
         # An arm's own interpreter or packages may be what has it.
-        if backend in ("eager", *INDUCTOR_BACKENDS) or self._has_unlike_environments():
+        if is_built_in or backend in INDUCTOR_BACKENDS or self._has_unlike_environments():
             return
         cause = None
         for model in models:

@@ -113,7 +113,7 @@ def test_five_hundred_cases_stay_readable_and_can_be_filtered(open_report):
     page = open_report()
     assert (len(lines(page, "#cases")), page.locator("#speedups .point").count()) == (500, 499)
     assert page.locator("main").bounding_box()["height"] < 4000
-    assert page.is_hidden("#changes")
+    assert page.is_visible("#changes")
     page.locator("#cases tbody tr").last.scroll_into_view_if_needed()
     assert page.locator("#cases .table").evaluate("node => node.scrollTop") > 0
     page.click("#cases th >> text=speedup")

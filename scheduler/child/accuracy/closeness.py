@@ -11,6 +11,7 @@ import torch
 
 from ....schemas.failure import Failure, FailureCode
 from ..state.spill import count_unless_finite, is_plainly_finite, kept_copy, pieces
+from ..state.tensors import is_inexact
 
 # What is no number is compared as text.
 Value = torch.Tensor | str
@@ -75,10 +76,6 @@ class _Distance:
     error: float
     eager_error: float
     size: float
-
-
-def is_inexact(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def check_close(

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..model.optimizers import Optimizers
+from ..model.optimizers import Optimizers, trained_by
 from ..state.spill import fill, kept_copy
 
 # For each update of one step, the gradients of its parameters, by their ids.
@@ -30,8 +30,7 @@ class Updates:
         self.own, self._given = [], given
 
     def _before(self, optimizer: torch.optim.Optimizer) -> None:
-        trained = (one for group in optimizer.param_groups for one in group["params"])
-        gradients = {id(one): one.grad for one in trained if one.grad is not None}
+        gradients = {id(one): one.grad for one in trained_by(optimizer) if one.grad is not None}
         given = self._given[len(self.own)] if len(self.own) < len(self._given) else {}
         self.own.append({key: kept_copy(one.to_dense()) for key, one in gradients.items()})
         for key in gradients.keys() & given.keys():

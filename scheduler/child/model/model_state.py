@@ -20,6 +20,7 @@ from ..state.tensors import (
     attributes,
     can_open,
     change_together,
+    is_inexact,
     map_tensors,
     parts,
     set_attribute,
@@ -132,7 +133,9 @@ class ModelState:
 
         for tensor, varied in change_together(change, tensors):
             tensor.data = varied
-            self._given[id(tensor)] = copies.setdefault(id(tensor), kept_copy(varied))
+            if id(tensor) not in copies:
+                copies[id(tensor)] = kept_copy(varied)
+            self._given[id(tensor)] = copies[id(tensor)]
         for key, saved in self._module.tensors.items() if self.loaded.spec.training else ():
             trained = isinstance(saved.tensor, torch.nn.Parameter) and saved.tensor.requires_grad
             if vary.weights and trained and saved.is_writable:
@@ -143,7 +146,7 @@ class ModelState:
 
     def _cast(self, held: "_Saved") -> None:
         if self._in_float64:
-            inexact = [one for one in held.tensors.values() if _is_inexact(one.tensor)]
+            inexact = [one for one in held.tensors.values() if is_inexact(one.tensor)]
             # A call's inputs may have been varied, so they are not what was saved.
             rest = [one.tensor for one in inexact if held is self._inputs or not one.widen_alone()]
             for tensor, wide in change_together(lambda one: one.to(_wide_dtype(one)), rest):
@@ -288,10 +291,6 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def _kept_by(optimizer: torch.optim.Optimizer) -> list[Any]:
     return [optimizer.state, optimizer.param_groups]
-
-
-def _is_inexact(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _wide_dtype(tensor: torch.Tensor) -> torch.dtype:

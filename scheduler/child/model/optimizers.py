@@ -41,7 +41,7 @@ class Optimizers:
         given = _optimizer_for(spec, parameters, own)
         if own and keeping_form and spec.optimizer:
             # A model's own step expects as many as it had, each over the same parameters.
-            given = _each(lambda one: _optimizer_for(spec, _trained(one), None), own(parameters))
+            given = _each(lambda one: _optimizer_for(spec, trained_by(one), None), own(parameters))
         if own and given is None and not (spec.optimizer or spec.upstream):
             raise CaseFailure("optimizer() returned None")
         scaled = spec.amp_dtype == "float16" and not spec.upstream and spec.kind != "accuracy"
@@ -49,7 +49,7 @@ class Optimizers:
 
     @property
     def parameters(self) -> list[torch.Tensor]:
-        return [parameter for one in self.each for parameter in _trained(one)]
+        return [parameter for one in self.each for parameter in trained_by(one)]
 
     @property
     def updates(self) -> int | None:
@@ -83,7 +83,7 @@ def _optimizer_for(
     return own(parameters) if own and not name else _CLASSES[name or "sgd"](parameters, **options)
 
 
-def _trained(optimizer: torch.optim.Optimizer) -> list[Any]:
+def trained_by(optimizer: torch.optim.Optimizer) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 

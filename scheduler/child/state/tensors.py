@@ -204,3 +204,7 @@ def raw_bytes(tensor: torch.Tensor) -> bytes:
     """It uses no numpy, which an interpreter may lack."""
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     return ctypes.string_at(dense.data_ptr(), dense.nbytes) if dense.nbytes else b""
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()

@@ -25,6 +25,7 @@ Quantization = Literal["int8dynamic", "int8weightonly", "int4weightonly", "noqua
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 BACKENDS_OF_INDUCTOR = ("inductor", "aot_inductor")
+BUILT_IN_BACKENDS = ("eager", "dynamo_eager", "aot_eager", "jit", "export", *BACKENDS_OF_INDUCTOR)
 
 
 @dataclass(frozen=True)

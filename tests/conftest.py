@@ -1,6 +1,7 @@
 """Shared fixtures. They import lazily, so that a test pays only for those that it uses."""
 
 import os
+import random
 import re
 import signal
 import sys
@@ -61,6 +62,12 @@ def no_driver_left():
     while started:
         if (process := started.pop()).poll() is None:
             os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture(autouse=True)
+def same_order_of_turns():
+    """Sides take their turns in a random order, which must not decide a test on a fake clock."""
+    random.seed(0)
 
 
 @pytest.fixture(autouse=True)

@@ -25,7 +25,6 @@ _SWITCHES = (
     *("backends.cuda.cudnn_sdp_enabled", "backends.mha.get_fastpath_enabled"),
     *("are_deterministic_algorithms_enabled", "is_anomaly_enabled", "get_default_dtype"),
 )
-_CONFIGS = (private.DYNAMOS_SETTINGS, private.AUTOGRADS_SETTINGS, private.INDUCTORS_SETTINGS)
 # Other text may be a path, which differs in every process, or an address with a secret in it.
 _WORD = re.compile(r"[\w.-]{0,24}")
 _NEVER_STORED = re.compile(r"key|token|secret|_id$|_dir|_tag$")
@@ -51,7 +50,7 @@ def torch_settings(of_compiler: bool) -> dict[str, str]:
     # Reading a retired setting warns, and the log is the model's.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for config in _CONFIGS if of_compiler else ():
+        for config in private.SETTINGS if of_compiler else ():
             for name in config.get() if config.module in sys.modules and config.exists() else ():
                 value = getattr(config.owner(), name, None)
                 simple = isinstance(value, int | float | str | None) and _WORD.fullmatch(str(value))

@@ -1,4 +1,4 @@
-"""Every private name of torch that measuring uses, with what is lost where a release lacks it.
+"""Every private name of torch that a case process uses, with what is lost where a release lacks it.
 
 A name is looked up only when it is needed. Asking for one that has moved raises `Lacking`, which
 skips the case unless the caller can do without. Either way the process notes it for the worker.
@@ -140,6 +140,11 @@ def import_dynamo() -> None:
     importlib.import_module(_DYNAMO)
 
 
+def version_of(tensor: Any) -> int:
+    """Counts the writes to a tensor. One that was made in inference mode keeps no count."""
+    return 0 if tensor.is_inference() else int(VERSION.of(tensor))
+
+
 def need_key(counts: Counter[str], key: str, known: tuple[str, ...]) -> None:
     """A counter gives 0 for a key that was renamed, so a stranger in its place is taken for it."""
     if key not in counts and counts.keys() - known:
@@ -183,7 +188,9 @@ SCHEMA = PrivateName(
     "torch._ops:OpOverload._schema", "flops is null, and accuracy cannot be checked"
 )
 VERSION = PrivateName(
-    "torch:Tensor._version", "a model that carries state between steps goes unnoticed", "unguarded"
+    "torch:Tensor._version",
+    "a model that carries state between steps goes unnoticed, and scripts and `reduce` are refused",
+    "unguarded",
 )
 BASE = PrivateName("torch:Tensor._base", "a model that writes into its inputs cannot be checked")
 SPARSE_INDICES = PrivateName("torch:Tensor._indices", "a sparse model's peak memory is null")
@@ -355,6 +362,22 @@ AUTOGRADS_SETTINGS = PrivateName(
 INDUCTORS_SETTINGS = PrivateName(f"{_INDUCTOR_CONFIG}:_config", "inductor's settings are not kept")
 TRACE_HANDLER = PrivateName("torch._logging._internal:LOG_TRACE_HANDLER", _NO_DEBUG_FILES)
 DEBUG_FOLDER = PrivateName(f"{_DYNAMO_CONFIG}:debug_dir_root", _NO_DEBUG_FILES)
+SETTINGS = (DYNAMOS_SETTINGS, AUTOGRADS_SETTINGS, INDUCTORS_SETTINGS)
+
+# Reducing
+_NOT_WRITTEN = "`reduce` cannot write down some operators"
+_BISECTOR, _NO_PASS = "torch._inductor.compiler_bisector", "`reduce` names no guilty pass"
+TRANSFORM_UNDER_WAY = PrivateName(
+    "torch._C:_functorch.peek_interpreter_stack", "`reduce` fails on a model that uses torch.func"
+)
+OPERATOR = PrivateName("torch._ops:OpOverload", _NOT_WRITTEN)
+OVERLOADED_OPERATOR = PrivateName("torch._ops:OpOverloadPacket", _NOT_WRITTEN)
+NATIVE_LAYERS = PrivateName("torch:_C._nn", _NOT_WRITTEN)
+NATIVE_FUNCTIONS = PrivateName("torch:_C._VariableFunctions", _NOT_WRITTEN)
+SUBSYSTEMS = PrivateName(f"{_BISECTOR}:BACKENDS", _NO_PASS)
+BISECTED_SUBSYSTEM = PrivateName(f"{_BISECTOR}:BisectSubsystem", _NO_PASS)
+IS_BISECTING = PrivateName(f"{_BISECTOR}:CompilerBisector.bisection_enabled", _NO_PASS)
+IS_SWITCHED_OFF = PrivateName(f"{_BISECTOR}:CompilerBisector.disable_subsystem", _NO_PASS)
 
 # What the first torch.compile would otherwise import on the clock. Each release has its own.
 COMPILER_MODULES = (

@@ -28,6 +28,8 @@ OFFERED_TO_HOOKS = (
 TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1e-2}
 # With no reference, both sides' rounding must fit within the tolerance alone.
 WITHOUT_REFERENCE = 5
+# It is more than a vector register holds, so the kernel's main loop and its tail both run.
+_PAST_A_VECTOR = 19
 # In a rank's temporary folder: a named pipe that gives its `RankPosition`, even during a command.
 POSITION_PIPE = "position"
 # Likewise: a JSON list of the uses of the subsystem that a try of `reduce` switches off.
@@ -37,6 +39,13 @@ BUILT_LAYOUT = "_built"
 LAYOUTS = (BUILT_LAYOUT, "src", "python", "lib", "")
 # It holds a `TreePlace` for an interpreter that must import even torch from there.
 TREE_VARIABLE = "BENCHFLEET_TREE"
+
+
+def other_sizes(size: int) -> list[int]:
+    """Returns the sizes that a dynamic dimension is also checked at."""
+    near = (size + 1, size - 1, size + 3 + size % 2, size // 2, size + size // 2, size // 4 | 1)
+    each = dict.fromkeys([*near, 2 * size + 1, max(size, _PAST_A_VECTOR)])
+    return [new for new in each if 1 < new != size]
 
 
 class Mergeable:

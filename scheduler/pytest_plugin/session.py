@@ -18,12 +18,11 @@ from benchfleet.scheduler.worker.host import machine
 from benchfleet.scheduler.worker.messages import Assignment, Placement, WorkerConfig
 from benchfleet.scheduler.worker.process.case_process import CaseProcess
 from benchfleet.scheduler.worker.process.parents import lone_process
-from benchfleet.scheduler.worker.process.runtimes import INDUCTOR_BACKENDS
 from benchfleet.scheduler.worker.worker import Worker
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.masking import hidden
 from benchfleet.schemas.row import Row
-from benchfleet.schemas.setting import Method, Setting, variants_in
+from benchfleet.schemas.setting import BACKENDS_OF_INDUCTOR, Method, Setting, variants_in
 from benchfleet.schemas.suite import Asked, Grid
 
 
@@ -91,7 +90,7 @@ class Session:
 
     def _worker(self, device: str, backend: str) -> Worker:
         """Inductor has a worker of its own, so that other tests need not wait for its toolchain."""
-        key = device, backend in INDUCTOR_BACKENDS
+        key = device, backend in BACKENDS_OF_INDUCTOR
         if key not in self._workers:
             zoos = {model.zoo for model in self._plan.models.values() if model.zoo}
             config = WorkerConfig(

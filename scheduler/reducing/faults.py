@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from benchfleet.scheduler.child.protocol import TOLERANCES, Spec
+from benchfleet.scheduler.child.protocol import TOLERANCES, Spec, other_sizes
 from benchfleet.scheduler.reducing.crew import Crew
 from benchfleet.scheduler.reducing.drafts import Draft
 from benchfleet.scheduler.reducing.scripts import FaultCheck, Watched, checking_script
@@ -124,7 +124,7 @@ class FaultSearch(Search):
         sizes = (
             self.parts(draft)[0].variable_sizes if needs_others and not draft.other_sizes else {}
         )
-        others = [{name: new} for name, size in sizes.items() for new in _other_sizes(size)]
+        others = [{name: new} for name, size in sizes.items() for new in other_sizes(size)]
         return partial(
             tries.try_script, self.arm.arm, self._script(draft, backend), switches, others
         )
@@ -175,9 +175,3 @@ class FaultSearch(Search):
         if fault is None or fault.kind != "error":
             raise IncompleteError(f"{row.model} no longer raises that error: {row.headline}")
         return fault
-
-
-def _other_sizes(size: int) -> list[int]:
-    """These are the ones that the accuracy check tries."""
-    near = (size + 1, size - 1, size + 3 + size % 2, size // 2, size + size // 2, size // 4 | 1)
-    return [new for new in dict.fromkeys([*near, 2 * size + 1, max(size, 19)]) if 1 < new != size]

@@ -30,12 +30,12 @@ from benchfleet.scheduler.worker.messages import (
 from benchfleet.scheduler.worker.outbox import Outbox
 from benchfleet.scheduler.worker.process.case_process import AnyProcess, CaseProcess, Supervision
 from benchfleet.scheduler.worker.process.parents import Parents
-from benchfleet.scheduler.worker.process.runtimes import INDUCTOR_BACKENDS, Runtime, Runtimes
+from benchfleet.scheduler.worker.process.runtimes import Runtime, Runtimes
 from benchfleet.schemas.case import Model
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.evidence import Environment
 from benchfleet.schemas.masking import revealed
-from benchfleet.schemas.setting import DeviceType, Setting
+from benchfleet.schemas.setting import BACKENDS_OF_INDUCTOR, BUILT_IN_BACKENDS, DeviceType, Setting
 from benchfleet.schemas.tree import Tree
 
 _PROBE_TIMEOUT_S = 120
@@ -96,7 +96,7 @@ class Setup:
         config, parents = self.config, self.parents
         self._warn_of_placement()
         self.take(config)
-        has_inductor = any(setting.backend in INDUCTOR_BACKENDS for setting in config.settings)
+        has_inductor = any(setting.backend in BACKENDS_OF_INDUCTOR for setting in config.settings)
         self._enter("importing torch" + " and preparing the C++ toolchain" * has_inductor)
         runtimes = map(parents.runtimes.of, reversed(config.settings))
         for runtime in {runtime.python: runtime for runtime in runtimes}.values():
@@ -113,7 +113,10 @@ class Setup:
         for setting in config.settings:
             if notice := emulation_notice(self.devices[setting.device], setting):
                 self.outbox.notice(notice)
-            if setting.backend in INDUCTOR_BACKENDS and self._key(setting) not in self._toolchain_s:
+            if (
+                setting.backend in BACKENDS_OF_INDUCTOR
+                and self._key(setting) not in self._toolchain_s
+            ):
                 self._toolchain_s[self._key(setting)] = self._prepare_toolchain(setting)
         if (device := self._main_device).type == "cuda":
             try:
@@ -261,9 +264,8 @@ class Setup:
 
     def _check_backend(self, backend: str, models: list[Model]) -> None:
         """Refuses a backend that is unknown even to each model's own code."""
-        is_built_in = backend in ("eager", "dynamo_eager", "aot_eager", "jit", "export")
         # An arm's own interpreter or packages may be what has it.
-        if is_built_in or backend in INDUCTOR_BACKENDS or self._has_unlike_environments():
+        if backend in BUILT_IN_BACKENDS or self._has_unlike_environments():
             return
         cause = None
         for model in models:

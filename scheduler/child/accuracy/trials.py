@@ -13,13 +13,12 @@ import torch
 
 from ..model.loaded_model import LoadedModel
 from ..model.other_inputs import Vary, moved_round
+from ..protocol import other_sizes
 
 # A dimension of an input: the tensor's number, and the dimension's.
 _Places = list[tuple[int, int]]
 _Kind = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
 _MOST_DRAWS = 200
-# It is more than a vector register holds, so the kernel's main loop and its tail both run.
-_PAST_A_VECTOR = 19
 _CALLS_OF_A_LONG_RUN = 9
 # Far above rounding, so that what was nearly a tie no longer is.
 _NUDGE = 1 / 32
@@ -78,11 +77,10 @@ def _dynamic(loaded: LoadedModel, inputs: list[torch.Tensor]) -> list[_Places]:
 def _of_sizes(places: _Places, inputs: list[torch.Tensor]) -> Iterator[OtherInputs]:
     first = inputs[places[0][0]]
     old = first.size(places[0][1])
-    sizes = [old + 1, old - 1, old + 3 + old % 2, old // 2, old + old // 2, old // 4 | 1]
     # A longer sequence may run off the end of a table of positions.
     may_grow = first.is_cpu or first.is_floating_point() or all(k == 0 for _, k in places)
-    for new in dict.fromkeys([*sizes, 2 * old + 1, max(old, _PAST_A_VECTOR)]):
-        if 1 < new != old and (may_grow or new < old):
+    for new in other_sizes(old):
+        if may_grow or new < old:
             shapes = [list(tensor.shape) for tensor in inputs]
             for number, k in places:
                 shapes[number][k] = new

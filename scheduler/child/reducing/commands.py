@@ -5,10 +5,9 @@ import tempfile
 from pathlib import Path
 
 from ....schemas.reduction import Fault, ModelListing, Tried, TrySwitches
-from ..compiler import internals
 from ..model.loaded_model import LoadedModel
 from ..protocol import USES_FILE
-from . import recording, updating
+from . import recording, switching, updating
 from .trying import TriedScript, fault_of
 
 
@@ -23,10 +22,10 @@ class ReducingCommands:
         return fault_of(sys.last_value)
 
     def subsystems(self, backend: str) -> list[str]:
-        return internals.subsystems(backend)
+        return switching.subsystems(backend)
 
     def switch(self, switches: TrySwitches) -> None:
-        internals.switch(switches, Path(tempfile.gettempdir(), USES_FILE))
+        switching.switch(switches, Path(tempfile.gettempdir(), USES_FILE))
 
     def open_script(self, text: str, switches: TrySwitches, backend_folder: str | None) -> int:
         self._script = TriedScript(text, backend_folder)

@@ -15,12 +15,6 @@ _FEW = 16
 _GRIDS = (1, 2, 10, 100, 255, 1000)
 
 
-def is_drawable(tensor: torch.Tensor) -> bool:
-    special = tensor.is_nested or tensor.is_quantized or tensor.is_meta
-    own_operators = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    return tensor.layout == torch.strided and not (special or own_operators)
-
-
 def drawn_like(tensor: torch.Tensor, role: Any) -> Drawn:
     flat = tensor.detach().flatten()
     # An odd step, so that the sample does not fall into one column.

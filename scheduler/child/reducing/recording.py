@@ -10,16 +10,19 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ....schemas.reduction import Drawn, ModelListing, Statement, call_name
-from ..compiler import internals
+from .. import private
 from ..model.loaded_model import LoadedModel, seed_everything
 from ..model.loaders import MODEL_MODULE
+from ..model.model_state import is_plain
 from ..state.tensors import tensors_in
-from .drawing import drawn_like, is_drawable
+from .drawing import drawn_like
 from .numbers import following_math, remembering
 from .sources import UNREADABLE, Sources
 from .spelling import Unwritable, spelled_arguments, spelled_call
+from .switching import settings_for
 
 _OF_THE_SIZE = ("shape", "size", "numel", "__len__")
 # A script takes its own gradients.
@@ -45,7 +48,8 @@ class Recorder(TorchFunctionMode):
         self.sources = Sources(loaded.module.training)
         self._paths = {module: path for path, module in loaded.module.named_modules()}
         self._statements: list[Statement] = []
-        self._names = internals.by_identity()
+        # It holds no tensor alive, and never compares two by their values.
+        self._names: Any = WeakIdKeyDictionary()
         self._drawn: dict[str, Drawn] = {}
         self._numbers: dict[str, str] = {}
         self._count, self._is_paused = 0, False
@@ -74,7 +78,7 @@ class Recorder(TorchFunctionMode):
                 output = list(output) if isinstance(output, Iterator) else output
         results = [self._names[one] for one in tensors_in(output) if one in self._names]
         settings = []
-        for name, value in internals.settings_for(loaded.spec).items():
+        for name, value in settings_for(loaded.spec).items():
             with suppress(*UNREADABLE):
                 settings.append(f"{name} = {self.sources.spell(value)}")
         return ModelListing(
@@ -93,13 +97,13 @@ class Recorder(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling() or self._is_paused or internals.is_transforming():
+        if torch.compiler.is_compiling() or self._is_paused or _is_transforming():
             return function(*args, **kwargs)
         name = getattr(function, "__name__", "")
         name = function.__self__.__name__ if name in ("__get__", "__set__") else name
         given = [one for _, one in _leaves((args, kwargs)) if isinstance(one, torch.Tensor)]
         # Before the call, which may write to them.
-        reads, versions = [*map(self._name_of, given)], [*map(internals.version_of, given)]
+        reads, versions = [*map(self._name_of, given)], [*map(private.version_of, given)]
         result = function(*args, **kwargs)
         if name in _LEFT_OUT:
             return result
@@ -108,7 +112,7 @@ class Recorder(TorchFunctionMode):
             result = result.view_as(result)
         if name in _OF_THE_SIZE and self._loaded.spec.dynamic and given:
             return _symbolic(result, spelled_call(function, args, kwargs, self._spell))
-        now = zip(reads, versions, map(internals.version_of, given), strict=True)
+        now = zip(reads, versions, map(private.version_of, given), strict=True)
         writes = [read for read, before, after in now if before != after]
         made = [
             (path, one)
@@ -139,7 +143,7 @@ class Recorder(TorchFunctionMode):
         self._path_of_call[call := call_name(path, self._calls[path])] = path
         self._is_paused = True
         with suppress(*UNREADABLE):
-            if (maker := self._makers.get(module)) and not internals.is_transforming():
+            if (maker := self._makers.get(module)) and not _is_transforming():
                 self._drawn[name := self._next_name()] = Drawn("module", maker)
                 code = f"${name}({spelled_arguments(args, kwargs, self._spell_any)})"
                 whole = Statement(type(module).__name__, code, context=self._context())
@@ -186,7 +190,7 @@ class Recorder(TorchFunctionMode):
 
     def _new_name(self, tensor: torch.Tensor, role: str = "input") -> str:
         name = self._names[tensor] = self._next_name()
-        if is_drawable(tensor):
+        if is_plain(tensor):
             self._drawn[name] = drawn_like(tensor, role)
         return name
 
@@ -204,6 +208,12 @@ class Recorder(TorchFunctionMode):
 
     def _context(self) -> str:
         return ", ".join(one for one in self._contexts() if one not in self._usual)
+
+
+@private.or_none
+def _is_transforming() -> bool:
+    """Under `vmap` and its like, a tensor is not what it seems, and its values cannot be read."""
+    return private.TRANSFORM_UNDER_WAY.get()() is not None
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -17,8 +17,8 @@ from typing import Any
 
 import torch
 
-from ..model.model_state import module_parts
-from .drawing import drawn_like, is_drawable
+from ..model.model_state import is_plain, module_parts
+from .drawing import drawn_like
 from .spelling import Unwritable, is_everywhere, name_in_torch, spelled
 
 _BARE = """\
@@ -28,7 +28,6 @@ def bare(cls):
         nn.Module.__init__(made)
     return made"""
 _READS_FILES = re.compile(r"\b(open|load|read_text|read_bytes|from_file)\(|__file__")
-_TORCHS_OWN = frozenset(vars(torch.nn.Module()))
 _LISTS = (torch.nn.Sequential, torch.nn.ModuleList)
 _LONGEST_DEFINITION = 300
 # What reading source raises where there is none, or it nests without end.
@@ -72,7 +71,7 @@ class Sources:
 
     def spell_other(self, value: Any) -> str:
         if isinstance(value, torch.Tensor):
-            if not is_drawable(value):
+            if not is_plain(value):
                 raise Unwritable
             code = drawn_like(value, "buffer").spelled([*map(str, value.shape)])
             is_parameter = isinstance(value, torch.nn.Parameter)
@@ -106,10 +105,10 @@ class Sources:
         if not (is_module or (hasattr(value, "__dict__") and not is_everywhere(kind.__module__))):
             raise Unwritable
         lines = [f"made = bare({self.spell(kind)})"]
-        parts = {name: one for name, one in vars(value).items() if name not in _TORCHS_OWN}
-        buffers = dict(value.named_buffers(recurse=False)) if is_module else {}
+        parts, buffers = dict(vars(value)), {}
         if is_module:
-            parts |= {name[1:]: part for name, part in module_parts(value)}
+            buffers = dict(value.named_buffers(recurse=False))
+            parts = {name[1:]: part for name, part in module_parts(value)}
             parts |= {"training": value.training} if value.training != self._training else {}
         for name, part in parts.items():
             # If it is needed after all, the script fails in eager, and is not taken.

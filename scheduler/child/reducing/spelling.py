@@ -3,16 +3,18 @@
 import enum
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-from ..compiler import internals
+from .. import private
 from .numbers import spelled_number
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "matmul": "@"}
 _SIGNS |= {"floordiv": "//", "mod": "%", "pow": "**", "and": "&", "or": "|", "xor": "^"}
 _SIGNS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_OF_TORCH = ("aten.", "prims.")
 # A longer list of numbers is taken for the user's data.
 _MOST_ITEMS = 64
 
@@ -72,7 +74,20 @@ def name_in_torch(function: Any) -> str | None:
         for spelling in (name, short, short.lstrip("_"), short.replace("_", "")):
             if vars(module).get(spelling) is function:
                 return f"{home}.{spelling}"
-    return internals.private_name(function)
+    return _private_name(function)
+
+
+def _private_name(function: Any) -> str | None:
+    """Names a function of torch that has no public name. An operator of a library gets none."""
+    for kind in (private.OPERATOR, private.OVERLOADED_OPERATOR):
+        if kind.exists() and isinstance(function, kind.get()):
+            return f"torch.ops.{function}" if str(function).startswith(_OF_TORCH) else None
+    name = getattr(function, "__name__", "")
+    for home in (private.NATIVE_LAYERS, private.NATIVE_FUNCTIONS):
+        with suppress(private.Lacking):
+            if getattr(home.get(), name, None) is function:
+                return f"{home}.{name}"
+    return None
 
 
 def spelled_arguments(args: Any, kwargs: dict[str, Any], other: SpellOther) -> str:

@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ....schemas.reduction import Fault, Tried
-from ..compiler import internals
+from .. import private
+from ..compiler import compile_counters
 from ..errors import CaseFailure, describe_error
 from ..state.tensors import tensors_in
 
@@ -42,10 +43,14 @@ class TriedScript:
         self.operators: int = self._counting.operators
 
     def check(self, other_sizes: list[dict[str, int]]) -> Tried:
+        private.import_dynamo()
+        # Past its limit, dynamo would run the remaining sizes in eager.
+        with compile_counters.any_number_of_recompiles() if other_sizes else nullcontext():
+            return self._check(other_sizes)
+
+    def _check(self, other_sizes: list[dict[str, int]]) -> Tried:
         script, tried = self._script, Tried(operators=self.operators)
         began, until = time.monotonic(), None
-        if other_sizes:
-            internals.allow_recompiles(len(other_sizes))
         for seed in range(script.DRAWS):
             for sizes in [{}] if seed or not other_sizes else [{}, *other_sizes]:
                 if not self._takes(sizes):
@@ -92,7 +97,7 @@ class _Counting(TorchFunctionMode):
 
 def fault_of(error: BaseException) -> Fault:
     """Errors of one class are told apart by their place, since their words change with sizes."""
-    inner = internals.innermost(error)
+    inner = _innermost(error)
     frames = traceback.extract_tb(inner.__traceback__)
     package = Path(torch.__file__).parent
     place = ""
@@ -100,3 +105,9 @@ def fault_of(error: BaseException) -> Fault:
         # Generated and patched code has no lasting name, and the model's own moves to the script.
         place = f" in {Path(frames[-1].filename).relative_to(package)}, {frames[-1].name}"
     return Fault("error", type(inner).__name__ + place, describe_error(error))
+
+
+def _innermost(error: BaseException) -> BaseException:
+    """Dynamo and inductor wrap whatever was raised in a compiler, and print its class."""
+    inner = getattr(error, "inner_exception", None)
+    return _innermost(inner) if isinstance(inner, BaseException) and inner is not error else error

@@ -12,9 +12,7 @@ from benchfleet.scheduler.worker.messages import Placement, WorkerConfig
 from benchfleet.scheduler.worker.process.warm_parent import Launch
 from benchfleet.schemas.errors import UserError
 from benchfleet.schemas.masking import learn, revealed
-from benchfleet.schemas.setting import Method, Setting, is_compiler_variable
-
-INDUCTOR_BACKENDS = {"inductor", "aot_inductor"}
+from benchfleet.schemas.setting import BACKENDS_OF_INDUCTOR, Method, Setting, is_compiler_variable
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,9 @@ class Runtimes:
             self._cores,
             toolchain_folder,
             dynamo=any(map(_imports_dynamo, self.config.settings)),
-            inductor=any(setting.backend in INDUCTOR_BACKENDS for setting in self.config.settings),
+            inductor=any(
+                setting.backend in BACKENDS_OF_INDUCTOR for setting in self.config.settings
+            ),
             ranks=any(setting.parallel for setting in self.config.settings),
             toolchain_cache=str(
                 self.config.working_folder / cache_folder(self._base) / "toolchains"

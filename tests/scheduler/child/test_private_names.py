@@ -70,7 +70,7 @@ def private_names_in(tree):
 
 def test_no_other_file_of_the_child_has_a_private_name():
     files = set(ROOT.glob("scheduler/child/**/*.py"))
-    files -= {file for file in files if file.stem in ("private", "internals")}
+    files -= {file for file in files if file.stem == "private"}
     found = {name for file in files for name in private_names_in(ast.parse(file.read_text()))}
     # Ours, transformers', a named tuple's, and an import that only mypy makes.
     assert found == {"_ready_to_train", "_tp_plan", "_fields", "torch.utils._python_dispatch"}

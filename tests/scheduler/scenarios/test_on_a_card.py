@@ -55,7 +55,10 @@ def test_graphs_that_are_recorded_again_and_skipped_late_are_in_doubt(plain_work
     row = plain_worker.measure(top=CUDAGRAPHS, bottom=code)
     assert (row.status, row.cudagraph_skips) == ("ok", 1), row.reason
     assert {"recorded_again", "without_cudagraphs"} <= set(row.doubts)
-    assert "3 cudagraph(s) were recorded again in the timed steps" in row.suspect
+    # A round that was disturbed is taken again, and its recordings count too.
+    count, _, words = row.suspect[row.doubts.index("recorded_again")].partition(" ")
+    assert words == "cudagraph(s) were recorded again in the timed steps"
+    assert int(count) >= len(row.samples_ms)
 
 
 def test_a_graph_that_is_recorded_once_casts_no_doubt(plain_worker):

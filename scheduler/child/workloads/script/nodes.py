@@ -103,7 +103,7 @@ class Nodes:
         if value in self._made:
             return self._made[value]
         # A script may fill one tensor anew for each use, as a GAN does its labels.
-        version = 0 if value.is_inference() else private.VERSION.of(value)
+        version = private.version_of(value)
         if self._fixed.get(value, (None,))[0] != version:
             self._fixed[value] = version, Fixed(_copied(value), False, bool(value.grad_fn))
         return self._fixed[value][1]

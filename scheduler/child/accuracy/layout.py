@@ -17,13 +17,16 @@ EARLIER = "the previous call's "
 class Layout:
     # For each tensor that overlaps another, the name of the first such.
     shared: dict[str, str] = field(default_factory=dict)
-    # Of each output that is dense.
+    # Of each dense output that is the caller's own. What an object keeps inside, only its own code
+    # reads: inductor lays out a cache of keys and values otherwise than eager does, to no harm.
     strides: dict[str, tuple[int, ...]] = field(default_factory=dict)
     # The outputs of the call before that this one changed.
     overwritten: frozenset[str] = frozenset()
 
 
-def layout_of(outputs: ByName, held: ByName, earlier: ByName, their_copies: ByName) -> Layout:
+def layout_of(
+    outputs: ByName, handed_over: set[str], held: ByName, earlier: ByName, their_copies: ByName
+) -> Layout:
     """`held` is what the model and its inputs hold. `earlier` has the call before's outputs."""
     before = {EARLIER + name: one for name, one in earlier.items()}
     shared = dict(_overlaps(held | before | outputs))
@@ -31,7 +34,7 @@ def layout_of(outputs: ByName, held: ByName, earlier: ByName, their_copies: ByNa
     own = (name for name in earlier if EARLIER + name not in shared)
     return Layout(
         {name: other for name, other in shared.items() if name not in before},
-        {name: _strides(one) for name, one in outputs.items() if _is_dense(one)},
+        {n: _strides(one) for n, one in outputs.items() if n in handed_over and _is_dense(one)},
         frozenset(name for name in own if not identical(earlier[name], their_copies[name])),
     )
 

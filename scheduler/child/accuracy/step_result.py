@@ -7,8 +7,15 @@ import numbers
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType
+from dataclasses import dataclass, field, is_dataclass
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    NoneType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import torch
@@ -41,13 +48,16 @@ class StepResult:
     unopened: list[str] = field(default_factory=list)
     # The very tensors that it returned, until the next call has been set against them.
     outputs: ByName = field(default_factory=dict)
+    # The names of those that are the caller's, and not the insides of an object such as a cache.
+    handed_over: set[str] = field(default_factory=set)
     layout: Layout = field(default_factory=Layout)
     gradients_used: Gradients = field(default_factory=list)
 
     def note_layout(self, state: ModelState, earlier: "StepResult | None") -> None:
         held = {n: x for n, x in state.named() if isinstance(x, torch.Tensor) and has_memory(x)}
         kept = earlier.outputs if earlier and not state.loaded.spec.uses_cudagraphs else {}
-        self.layout = layout_of(self.outputs, held, kept, earlier.made if earlier else {})
+        copies = earlier.made if earlier else {}
+        self.layout = layout_of(self.outputs, self.handed_over, held, kept, copies)
 
     def add_updates(self, state: ModelState, used: Gradients) -> None:
         """A weight is far larger than its change, in which an error would not otherwise show."""
@@ -138,6 +148,12 @@ def _add_output(result: StepResult, output: Any, root: str, own_modules: set[int
             result.in_python.add(name)
         elif not (can_open(value) or isinstance(value, Mapping) or _holds_nothing(value)):
             result.unopened.append(f"{name} ({type(value).__name__})")
+    plain = walk(output, root, lambda value: parts_of(value) if _is_record(value) else [], _VISITS)
+    result.handed_over |= {name for name, _ in plain if name in result.outputs}
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, tuple | list | Mapping | SimpleNamespace) or is_dataclass(value)
 
 
 def _type_of(value: Any) -> str:

@@ -47,6 +47,25 @@ def test_memory_that_is_shared_otherwise_than_in_eager_fails(check, forward, com
     assert row.failure == ("other_strides" if "strides" in complaint else "shared_memory")
 
 
+@pytest.mark.parametrize(
+    ("holder", "added", "failure"),
+    [("Cache", 0, None), ("Cache", 1, "mismatch"), ("Result", 0, "other_strides")],
+)
+def test_an_object_may_keep_its_values_in_any_layout(check, holder, added, failure):
+    top = """
+        import dataclasses
+        class Cache:
+            def __init__(self, keys):
+                self.keys = keys
+        @dataclasses.dataclass
+        class Result:
+            keys: torch.Tensor
+    """
+    other = f"(y + {added}).t().contiguous().t()"
+    row = check(f"y = {{'past': {holder}({other} if {COMPILED} else y)}}", top=top)
+    assert row.failure == failure, row.reason
+
+
 def test_memory_that_eager_shares_too_passes_and_so_do_slices_that_only_interleave(check):
     halves = f"[h * 1 for h in (y + 1).chunk(2, 1)] if {COMPILED} else (y + 1).chunk(2, 1)"
     row = check(f"a, b = {halves}; y = y, y[0], x, x.t(), a, b, self.layer.bias")

@@ -9,7 +9,7 @@ import pytest
 from benchfleet.scheduler.builds import packages
 from benchfleet.scheduler.builds.environments import Installed
 from tests.scheduler.scenarios.test_compare import QUICK
-from tests.support.commands import cli
+from tests.support.commands import cli, query
 from tests.support.repositories import Repository
 from tests.support.wheels import wheel
 from tests.support.zoos import steps_of
@@ -65,6 +65,24 @@ def test_an_uncommitted_slowdown_is_found_on_a_cluster_and_shown_as_a_diff(
     assert project.state() == before
     (edit,) = (one for one in causes(results) if one["cause"] == "model")
     assert "\n-        return super().forward(x) * 1" in edit["detail"]
+
+
+def test_a_branchs_slowdown_is_reduced_on_a_cluster(cluster, project, tmp_path):
+    sleeping = "import time" + LIBRARY.replace("return", "time.sleep({seconds}); return")
+    project.commit({"src/mine/__init__.py": sleeping.format(scale=1, seconds=0.001)})
+    project.write({"src/mine/__init__.py": sleeping.format(scale=1, seconds=0.01)})
+    results, script = tmp_path / "results", tmp_path / "slow.py"
+    flags = ["--against=main", "--only=script:train.py width.cfg", "--training", *LENIENT]
+    flags += ["--explain", "--results", results]
+    done = cluster.run(*flags, command="compare", **project.options)
+    assert done.returncode == 1, done.stderr
+    before, name = project.state(), query(results)[0]["model"]
+    flags = [results, name, "--output", script, "--address", cluster.address]
+    done = cluster.run(*flags, command="reduce", **project.options)
+    assert done.returncode == 0, done.stderr
+    assert "by `compare`" in done.stdout and project.state() == before
+    text = script.read_text()
+    assert "sleep(0.001)" in text and "sleep(0.01)" in text and "weights.pt" not in text
 
 
 def test_two_checkouts_each_run_their_own_package(local, project, tmp_path):

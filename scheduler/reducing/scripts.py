@@ -156,10 +156,14 @@ for _ in sys.stdin:
         times.append(time.perf_counter() - began)
     print("ms", 1000 * statistics.median(times), flush=True)"""
 _AS_A_MODEL = """\
+class Trainable(Repro):
+    # A training step is refused if no output needs a gradient, and this part may have none.
+    def forward(self, *args):
+        return [*super().forward(*args), self.spare]
+
 def build():
-    model = Repro()
-    # A training step is refused if there is nothing to train.
-    model.unused = nn.Parameter(torch.zeros(1))
+    model = Trainable()
+    model.spare = nn.Parameter(torch.zeros(1))
     return model
 
 def example_inputs(batch_size):
@@ -268,9 +272,10 @@ def _for_each_arm(old: str, new: str) -> str:
 def _timing(spec: Spec) -> str:
     lines = [_in_autocast(spec, "outputs = step(*args)")]
     if spec.training and not spec.forward_only:
-        lines.append(
-            "sum(y.float().square().mean() for y in outputs if y.requires_grad).backward()"
-        )
+        lines += [
+            "if losses := [y.float().square().mean() for y in outputs if y.requires_grad]:",
+            "    sum(losses).backward()",
+        ]
     lines += [f"torch.{spec.device}.synchronize()"] * (spec.device != "cpu")
     return _TIME.format(
         is_training=spec.training and not spec.eval_mode, step="\n        ".join(lines)

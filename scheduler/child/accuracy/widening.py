@@ -1,6 +1,7 @@
 """Keeps a float64 run in float64, where the model casts to float32 or makes tensors of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -19,13 +20,25 @@ class Widening(EagerMode):
         if schema is None or schema.is_mutable or is_view:
             return func(*args, **kwargs)
         # Random numbers are drawn as asked, or they would be other numbers.
-        if torch.Tag.nondeterministic_seeded not in func.tags:
-            given = [x for one in args for x in (one if type(one) in (list, tuple) else [one])]
-            has_wide = any(getattr(one, "dtype", None) in _WIDE.values() for one in given)
-            change = _from_any_width if has_wide else _from_32_bits
-            args = _each(change, args)
-            kwargs = {name: change(one) for name, one in kwargs.items()}
-        return _each(_from_32_bits, func(*args, **kwargs))
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            return _each(_from_32_bits, func(*args, **kwargs))
+        given = [x for one in args for x in (one if type(one) in (list, tuple) else [one])]
+        has_wide = any(getattr(one, "dtype", None) in _WIDE.values() for one in given)
+        change = _from_any_width if has_wide else _from_32_bits
+        kwargs = {name: change(one) for name, one in kwargs.items()}
+        with _wide_by_default():
+            return _each(_from_32_bits, func(*_each(change, args), **kwargs))
+
+
+@contextmanager
+def _wide_by_default() -> Iterator[None]:
+    """A mask may be filled with `finfo(x.dtype).min`, which here is more than float32 can hold."""
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(_WIDE.get(usual, usual))
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(usual)
 
 
 def _each(change: Callable[[Any], Any], value: Any) -> Any:

@@ -49,6 +49,19 @@ def fragile(graph, inputs):
         raise KeyError("tanh")
     return graph.forward
 """
+CARELESS = """
+import torch
+
+class Cosines(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        return (torch.cos if function is torch.Tensor.sin else function)(*args, **kwargs or {})
+
+def compile(module, inputs):
+    def step(*args):
+        with Cosines():
+            return module(*args)
+    return step
+"""
 
 
 class OneWorker(Crew):
@@ -109,6 +122,22 @@ def test_the_search_does_not_slide_to_another_fault(plain_worker, sine, seen):
     job, script = reduced(plain_worker, row, backend="fragile", batch_size=2)
     assert job.best.tried.operators == 1 and ".sin()" in script
     assert seen in job.printed and "KeyError" not in job.printed
+
+
+@pytest.mark.parametrize(
+    ("backend", "line", "kept"),
+    [
+        ("export", "y = y if y.sum() > 0 else -y", "torch.export.export"),
+        ("careless:compile", "y = y.sin()", "pkgutil.resolve_name('careless:compile')"),
+    ],
+)
+def test_a_backend_without_dynamo_is_reduced_too(plain_worker, tmp_path, backend, line, kept):
+    (tmp_path / "careless.py").write_text(CARELESS)
+    options = {"backend": backend, "kind": "accuracy", "batch_size": 2}
+    options["config"] = {"working_folder": tmp_path}
+    row = plain_worker.measure(**LAYERS, top=BLOCK.format(line), **options)
+    job, script = reduced(plain_worker, row, **options)
+    assert job.offered and job.best.tried.operators <= 6 and kept in script
 
 
 def test_a_fault_in_python_keeps_its_source_and_a_cut_keeps_the_best_so_far(plain_worker):

@@ -158,6 +158,7 @@ def test_adam_passes_although_a_gradient_is_all_rounding(inductor_worker):
         "y = y + (y.detach().float().view(torch.int32) < 0)",
         "y = self.layer(torch.nested.as_nested_tensor([y[:1], y[1:]])).to_padded_tensor(0.0)",
         "y = self.layer(torch.nested.as_nested_tensor([y[:1], y[1:]], layout=torch.jagged))",
+        "y = torch.max(y, torch.full((), torch.finfo(y.dtype).min))",
     ],
 )
 def test_the_float64_reference_survives_casts_and_nested_tensors(check, forward):

@@ -580,8 +580,11 @@ class Commands(Protocol):
 
     def trace(self, path: str, sides: list[Side]) -> None: ...
 
-    def record(self, optimizer: bool) -> ModelListing:
-        """Writes down an eager pass of the model, or else a step of its optimizer."""
+    def record(self) -> ModelListing:
+        """Writes down an eager pass of the model."""
+
+    def record_update(self, subject: str | None) -> ModelListing:
+        """Writes down a step of the optimizer. Given a failure's subject, it is of one weight."""
 
     def last_error(self) -> Fault:
         """Describes the exception that the last command raised."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from operator import methodcaller
 
 from benchfleet.scheduler.reducing import guilt
 from benchfleet.scheduler.reducing.crew import Crew, CutShort
@@ -109,8 +110,9 @@ class Reducing:
         )
 
     def _searches(self, crew: Crew) -> Iterator[FaultSearch | SlowdownSearch]:
-        def recorded(side: int, optimizer: bool = False) -> model.Recorded:
-            return crew.do("running the model in eager", partial(model.record, side, optimizer))
+        def recorded(side: int, command: str = "record", *args: object) -> model.Recorded:
+            errand = partial(model.record, side, methodcaller(command, *args))
+            return crew.do("running the model in eager", errand)
 
         row = self.row
         if row.verdict == "regressed":
@@ -125,11 +127,11 @@ class Reducing:
             yield SlowdownSearch(crew, [recorded(0), recorded(1)], row, blamed, self.tolerance)
             return
         arm = recorded(-1)
-        # The optimizer is what --compile-step adds, and so is tried first.
-        for is_update in (True, False) if arm.spec.compile_step else (False,):
-            yield FaultSearch(
-                crew, recorded(-1, True) if is_update else arm, row, self.tolerance, is_update
-            )
+        # The optimizer is what --compile-step adds, and so is tried first: on one weight, then all.
+        for subject in (row.failure_subject or "", None) if arm.spec.compile_step else ():
+            update = recorded(-1, "record_update", subject)
+            yield FaultSearch(crew, update, row, self.tolerance, is_update=True)
+        yield FaultSearch(crew, arm, row, self.tolerance, is_update=False)
 
 
 def _timed_causes(row: Row) -> list[Cause]:

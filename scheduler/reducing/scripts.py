@@ -14,6 +14,7 @@ from benchfleet.schemas.setting import is_outside_backend
 # What a script sets against eager's. For an error or a crash it is nothing.
 Watched = Literal["values", "gradients", "sharing", "strides", "nothing"]
 
+MOST_LINES = 100
 _IMPORTS = {
     **{
         name: f"import {name}" for name in ("math", "os", "statistics", "subprocess", "sys", "time")
@@ -354,4 +355,6 @@ def _script(headline: str, before_torch: str, blocks: list[str]) -> str:
         before_torch,
         *of_torch,
     ]
-    return "\n".join(filter(None, head)) + f"\n\n{body.strip()}\n"
+    text = "\n".join(filter(None, head)) + f"\n\n{body.strip()}\n"
+    # The file gets one more line, for its checksum.
+    return text if text.count("\n") < MOST_LINES else re.sub(r"\n+", "\n", text)

@@ -15,7 +15,6 @@ from benchfleet.schemas.reduction import Tried
 
 T = TypeVar("T")
 
-MOST_LINES = 100
 # A smaller number in the code may be a dimension's index, and so is left alone.
 _SMALLEST_TO_SHRINK = 5
 _MOST_SIZES = 4

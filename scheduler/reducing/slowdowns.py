@@ -6,8 +6,8 @@ from functools import partial
 
 from benchfleet.scheduler.reducing.crew import Crew
 from benchfleet.scheduler.reducing.drafts import Draft
-from benchfleet.scheduler.reducing.scripts import as_a_model, timing_script
-from benchfleet.scheduler.reducing.search import MOST_LINES, Search, Shown
+from benchfleet.scheduler.reducing.scripts import MOST_LINES, as_a_model, timing_script
+from benchfleet.scheduler.reducing.search import Search, Shown
 from benchfleet.scheduler.scenarios.reducing import comparing, tries
 from benchfleet.scheduler.scenarios.reducing.model import Recorded
 from benchfleet.schemas.comparison import Arm

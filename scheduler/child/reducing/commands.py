@@ -14,8 +14,11 @@ from .trying import TriedScript, fault_of
 class ReducingCommands:
     _loaded: LoadedModel
 
-    def record(self, optimizer: bool) -> ModelListing:
-        return (updating.record if optimizer else recording.record)(self._loaded)
+    def record(self) -> ModelListing:
+        return recording.record(self._loaded)
+
+    def record_update(self, subject: str | None) -> ModelListing:
+        return updating.record(self._loaded, subject)
 
     def last_error(self) -> Fault:
         assert sys.last_value

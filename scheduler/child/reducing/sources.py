@@ -11,6 +11,7 @@ import re
 import sys
 from contextlib import suppress
 from functools import cache
+from itertools import groupby
 from textwrap import dedent, indent
 from types import FunctionType, ModuleType
 from typing import Any
@@ -123,6 +124,7 @@ class Sources:
         for hook in ("forward_pre_hook", "forward_hook") if is_module else ():
             hooks = getattr(value, f"_{hook}s").values()
             lines += [f"made.register_{hook}({self.spell(one)})" for one in hooks]
+        lines = [_repeated(line, len([*same])) for line, same in groupby(lines)]
         name = f"make_{kind.__name__.lower()}_{len(self._makers)}"
         self.definitions[name] = f"def {name}():\n" + indent("\n".join(lines), "    ")
         self.definitions[name] += "\n    return made"
@@ -187,6 +189,10 @@ class Sources:
         for name in sorted({one.id for one in names if isinstance(one.ctx, ast.Load)} & {*scope}):
             self._define(name, scope)
         return text
+
+
+def _repeated(line: str, times: int) -> str:
+    return f"for _ in range({times}): {line}" if times > 1 else line
 
 
 def _as_printed(module: torch.nn.Module) -> str | None:

@@ -28,7 +28,7 @@ class Update(nn.Module):
         return self.weight - before"""
 
 
-def record(loaded: LoadedModel) -> ModelListing:
+def record(loaded: LoadedModel, subject: str | None) -> ModelListing:
     seed_everything()
     optimizers = loaded.optimizers or Optimizers.of(
         loaded.spec, loaded.module, loaded.own_optimizer
@@ -39,6 +39,8 @@ def record(loaded: LoadedModel) -> ModelListing:
         loaded.loss(loaded.forward()).backward()
         # The first step makes the state.
         optimizers.step()
+    if subject is not None:
+        _keep_one_weight(optimizers, loaded.module, subject)
     for weight in optimizers.parameters:
         weight.grad = torch.randn_like(weight) if weight.grad is None else weight.grad
     with torch.no_grad():
@@ -48,6 +50,18 @@ def record(loaded: LoadedModel) -> ModelListing:
         return _with_the_whole_step(listing, recorder.sources, optimizers.each[0])
     except UNREADABLE:
         return listing
+
+
+def _keep_one_weight(optimizers: Optimizers, module: torch.nn.Module, subject: str) -> None:
+    """One operator may update all the weights at once, and no cut could then part them."""
+    trained = {id(one) for one in optimizers.parameters}
+    named = {path: one for path, one in module.named_parameters() if id(one) in trained}
+    path = max((path for path in named if f" {path}" in subject), key=len, default=None)
+    kept = named[path] if path else optimizers.parameters[0]
+    for optimizer in optimizers.each:
+        groups = [one for one in optimizer.param_groups if any(x is kept for x in one["params"])]
+        optimizer.param_groups = [one | {"params": [kept]} for one in groups]
+    optimizers.each = [one for one in optimizers.each if one.param_groups]
 
 
 def _with_the_whole_step(

@@ -109,7 +109,7 @@ def _reduce(
 def _hand_over(job: "Reducing", run: "RunFolder", output: Path) -> ExitCode:
     from benchfleet.scheduler.reducing import output_file
     from benchfleet.scheduler.reducing.report import bug_report
-    from benchfleet.scheduler.reducing.search import MOST_LINES
+    from benchfleet.scheduler.reducing.scripts import MOST_LINES
     from benchfleet.scheduler.store.reductions import keep_causes
     from benchfleet.schemas.masking import mask
 

@@ -1,5 +1,6 @@
 """The errands that need the user's model: writing it down, and having it fail again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchfleet.scheduler.child.protocol import Commands, Spec, Versions
@@ -37,11 +38,11 @@ def arms_of(attempt: Attempt) -> list[Arm]:
     return [*map(Pairs(attempt).with_packages, comparison.arms)]
 
 
-def record(side: int, optimizer: bool, attempt: Attempt) -> Recorded:
+def record(side: int, write_down: Callable[[Commands], ModelListing], attempt: Attempt) -> Recorded:
     part = Attempt(attempt.setup, attempt.assignment, arm := arms_of(attempt)[side])
     part.supervision = attempt.supervision
     with part.loaded() as process:
-        listing, parent = process.commands.record(optimizer), process.parent
+        listing, parent = write_down(process.commands), process.parent
         found = speed_variables(parent.launch.environment) | part.setting.env
         variables = {
             name: value

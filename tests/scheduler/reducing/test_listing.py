@@ -157,3 +157,19 @@ def test_erasing_a_statement_drops_what_only_it_needed():
     assert definitions.erasable(texts["f"]) == [0, 1]
     kept = definitions.needed(texts, {("f", 1)}, "f(0)")
     assert kept == {"B": "B = 2", "f": "def f(x):\n    if x:\n        pass\n    return B"}
+
+
+def test_like_layers_in_a_list_take_one_line(written):
+    one = written(Picks(), torch.ones(2, 3))
+    text = one.text(one.by_source)
+    assert text.count("nn.Linear(") == 1
+    assert len(one.loaded(text)["Repro"]().m0.experts) == 40
+
+
+class Picks(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.experts = nn.ModuleList(nn.Linear(3, 2) for _ in range(40))
+
+    def forward(self, x):
+        return self.experts[-1](x)

@@ -49,6 +49,18 @@ def fragile(graph, inputs):
         raise KeyError("tanh")
     return graph.forward
 """
+HASTY = """
+class Hasty(torch.optim.SGD):
+    @torch.no_grad()
+    def step(self):
+        weights = self.param_groups[0]["params"]
+        rates = [1 + (len(one) == 3) * torch.compiler.is_compiling() for one in weights]
+        steps = [one.grad * rate for one, rate in zip(weights, rates)]
+        torch._foreach_add_(weights, steps, alpha=-0.1)
+
+def optimizer(parameters):
+    return Hasty(parameters)
+"""
 CARELESS = """
 import torch
 
@@ -147,6 +159,15 @@ def test_a_fault_in_python_keeps_its_source_and_a_cut_keeps_the_best_so_far(plai
     assert job.parts_of_the_user == ["Block"] and job.best.tried.operators == 4
     assert "backend='eager'" in script and job.printed
     assert "Not finished: the search for a smaller script" in bug_report(job, script)
+
+
+def test_a_wrong_update_of_many_weights_at_once_comes_down_to_the_one(plain_worker):
+    init = "self.rest = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(4)))"
+    init += "; self.odd = torch.nn.Parameter(torch.ones(3))"
+    options = {"kind": "accuracy", "mode": "training", "compile_step": True}
+    row = plain_worker.measure("y = self.rest(y) * self.odd.sum()", init, bottom=HASTY, **options)
+    job, script = reduced(plain_worker, row, **options)
+    assert job.offered and script.count("nn.Parameter(") == 1 and "(3,)" in script
 
 
 def test_a_fault_that_is_gone_is_not_invented(plain_worker):

@@ -3,8 +3,12 @@
 import ast
 import re
 from collections.abc import Collection, Iterator, Mapping
+from copy import copy
+from difflib import SequenceMatcher
+from typing import TypeGuard
 
 _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_IS_BASELINE = ast.parse("sys.argv[1] == 'baseline'", mode="eval").body
 
 
 def needed(
@@ -29,6 +33,42 @@ def erasable(text: str) -> list[int]:
         if not (isinstance(one, ast.Return | ast.Pass) or ast.unparse(one).startswith("made = "))
         if not (isinstance(one, ast.FunctionDef) and one.name in ("forward", "backward"))
     ]
+
+
+def for_each_arm(old: str, new: str) -> str:
+    """Returns code that acts as either arm's, in which what they share stands once."""
+    if old == new:
+        return old
+    merged = _merged(ast.parse(old).body, ast.parse(new).body)
+    return ast.unparse(ast.Module(merged, []))
+
+
+def _merged(old: list[ast.stmt], new: list[ast.stmt]) -> list[ast.stmt]:
+    merged: list[ast.stmt] = []
+    matcher = SequenceMatcher(None, [*map(_head, old)], [*map(_head, new)], autojunk=False)
+    for tag, a, a_end, b, b_end in matcher.get_opcodes():
+        if tag != "equal":
+            merged.append(ast.If(_IS_BASELINE, old[a:a_end] or [ast.Pass()], new[b:b_end]))
+            continue
+        for one, other in zip(old[a:a_end], new[b:b_end], strict=True):
+            if _is_untimed(one) and _is_untimed(other):
+                one.body = _merged(one.body, other.body)
+            merged.append(one)
+    return merged
+
+
+def _is_untimed(node: ast.stmt) -> TypeGuard[ast.ClassDef | ast.FunctionDef]:
+    """Only these may ask which arm they are in, since that must add nothing to a step."""
+    builds = isinstance(node, ast.FunctionDef) and node.name.startswith(("make_", "__init__"))
+    return builds or isinstance(node, ast.ClassDef)
+
+
+def _head(node: ast.stmt) -> str:
+    """Two statements can be merged if this much of them is the same."""
+    if _is_untimed(node):
+        node = copy(node)
+        node.body = []
+    return ast.dump(node)
 
 
 def _inner_statements(tree: ast.Module) -> Iterator[ast.stmt]:

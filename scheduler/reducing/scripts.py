@@ -7,6 +7,7 @@ from textwrap import indent
 from typing import Literal
 
 from benchfleet.scheduler.child.protocol import WITHOUT_REFERENCE, Spec
+from benchfleet.scheduler.reducing.definitions import for_each_arm
 from benchfleet.scheduler.reducing.part import ModelPart
 from benchfleet.scheduler.scenarios.reducing.model import Recorded
 from benchfleet.schemas.setting import is_outside_backend
@@ -256,18 +257,11 @@ def timing_script(
         [_process_settings(arm.spec), *part.blocks, _compiling(arm.spec, part), _timing(arm.spec)]
         for part, arm in zip(parts, arms, strict=True)
     ]
-    return _script(headline, "\n".join(places), [*map(_for_each_arm, *pieces)])
+    return _script(headline, "\n".join(places), [*map(for_each_arm, *pieces)])
 
 
 def as_a_model(part: ModelPart) -> str:
     return _script("A part of a model, for `compare`.", "", [*part.blocks, _AS_A_MODEL])
-
-
-def _for_each_arm(old: str, new: str) -> str:
-    if old == new:
-        return old
-    old, new = (indent(text or "pass", "    ") for text in (old, new))
-    return f'if sys.argv[1] == "baseline":\n{old}\nelse:\n{new}'
 
 
 def _timing(spec: Spec) -> str:

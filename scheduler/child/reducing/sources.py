@@ -29,6 +29,7 @@ def bare(cls):
         nn.Module.__init__(made)
     return made"""
 _READS_FILES = re.compile(r"\b(open|load|read_text|read_bytes|from_file)\(|__file__")
+_READS_ANNOTATIONS = re.compile(r"custom_op|triton_op|jit|script|singledispatch")
 _LISTS = (torch.nn.Sequential, torch.nn.ModuleList)
 _LONGEST_DEFINITION = 300
 # What reading source raises where there is none, or it nests without end.
@@ -174,8 +175,8 @@ class Sources:
         for one in ast.walk(node):
             if isinstance(one, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(one):
                 one.body = one.body[1:] or [ast.Pass()]
-            if isinstance(one, ast.FunctionDef | ast.arg):
-                setattr(one, "annotation" if isinstance(one, ast.arg) else "returns", None)
+            if isinstance(one, ast.FunctionDef):
+                _drop_annotations(one)
             if isinstance(one, ast.Import | ast.ImportFrom):
                 homes = (
                     [one.module] if isinstance(one, ast.ImportFrom) else [a.name for a in one.names]
@@ -189,6 +190,15 @@ class Sources:
         for name in sorted({one.id for one in names if isinstance(one.ctx, ast.Load)} & {*scope}):
             self._define(name, scope)
         return text
+
+
+def _drop_annotations(function: ast.FunctionDef) -> None:
+    """They may name other packages. They stay for a decorator that reads them, as an operator's."""
+    if not any(_READS_ANNOTATIONS.search(ast.unparse(one)) for one in function.decorator_list):
+        function.returns = None
+        for one in ast.walk(function.args):
+            if isinstance(one, ast.arg):
+                one.annotation = None
 
 
 def _repeated(line: str, times: int) -> str:

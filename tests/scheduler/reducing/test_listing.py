@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 from benchfleet.scheduler.child.reducing.drawing import drawn_like
 from benchfleet.scheduler.reducing import definitions
+from benchfleet.scheduler.reducing.definitions import for_each_arm
 from benchfleet.scheduler.reducing.drafts import Outline
 
 GAIN = 3
@@ -173,3 +175,42 @@ class Picks(nn.Module):
 
     def forward(self, x):
         return self.experts[-1](x)
+
+
+@torch.library.custom_op("listing::thrice", mutates_args=[])
+def thrice(x: torch.Tensor) -> torch.Tensor:
+    return x * 3
+
+
+class Triples(nn.Module):
+    def forward(self, x: "Path"):
+        return thrice(x)
+
+
+def test_an_operator_of_ones_own_keeps_the_annotations_that_define_it(written):
+    one = written(Triples(), torch.ones(2))
+    text = one.text(one.by_source)
+    assert "Path" not in text
+    script = one.loaded(text.replace("listing::", "script::"))
+    assert script["Repro"]()(torch.ones(2))[0].tolist() == [3, 3]
+
+
+@pytest.mark.parametrize(("arm", "answer"), [("baseline", 3 * 2), ("candidate", 4 + 2)])
+def test_what_two_arms_share_stands_once_and_no_step_asks_for_its_arm(arm, answer):
+    code = """
+class Part:
+    def shared(self):
+        return 2
+    def forward(self):
+        return self.size {} self.shared()
+def make_part_0():
+    made = Part()
+    made.size = {}
+    return made
+"""
+    text = for_each_arm(code.format("*", 3), code.format("+", 4))
+    assert text.count("def shared") == text.count("Part()") == 1
+    exec(text, scope := {"sys": SimpleNamespace(argv=["bug.py", arm])})
+    part = scope["make_part_0"]()
+    del scope["sys"]
+    assert part.forward() == answer

@@ -68,8 +68,9 @@ def minified(bug: Bug, depth: int, folder: Path, limit_s: float) -> int | None:
     asking = {"TORCHDYNAMO_REPRO_AFTER": "aot", "TORCHDYNAMO_REPRO_LEVEL": level}
     run_until(deadline, ["start.py"], folder, asking)
     for launcher in [*folder.rglob("minifier_launcher.py")][:1]:
-        # Its default starts an interpreter for each try, which would use up the time.
-        run_until(deadline, [str(launcher), "minify", "--no-isolate"], folder, {})
+        # Its default starts an interpreter for each try. That is slow, but an error needs it.
+        quickly = ["--no-isolate"] * (bug.kind != "error")
+        run_until(deadline, [str(launcher), "minify", *quickly], folder, {})
     saved = [*folder.rglob("minifier_launcher.py"), *folder.rglob("checkpoints/*.py")]
     saved += folder.rglob("repro.py")
     nodes = (len(re.findall(r" = torch\.ops\.", one.read_text())) for one in saved)

@@ -58,7 +58,7 @@ def _merged(old: list[ast.stmt], new: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def _is_untimed(node: ast.stmt) -> TypeGuard[ast.ClassDef | ast.FunctionDef]:
-    """Only these may ask which arm they are in, since that must add nothing to a step."""
+    """Classes and builders run before the timed steps, so a test of the arm there is free."""
     builds = isinstance(node, ast.FunctionDef) and node.name.startswith(("make_", "__init__"))
     return builds or isinstance(node, ast.ClassDef)
 

@@ -17,8 +17,8 @@ EARLIER = "the previous call's "
 class Layout:
     # For each tensor that overlaps another, the name of the first such.
     shared: dict[str, str] = field(default_factory=dict)
-    # Of each dense output that is the caller's own. What an object keeps inside, only its own code
-    # reads: inductor lays out a cache of keys and values otherwise than eager does, to no harm.
+    # The strides of each dense output, except those inside an object such as a key-value cache.
+    # Inductor gives those another layout, and only the object's own code reads them.
     strides: dict[str, tuple[int, ...]] = field(default_factory=dict)
     # The outputs of the call before that this one changed.
     overwritten: frozenset[str] = frozenset()

@@ -193,7 +193,7 @@ class Sources:
 
 
 def _drop_annotations(function: ast.FunctionDef) -> None:
-    """They may name other packages. They stay for a decorator that reads them, as an operator's."""
+    """Annotations may name other packages, so they stay only where a decorator reads them."""
     if not any(_READS_ANNOTATIONS.search(ast.unparse(one)) for one in function.decorator_list):
         function.returns = None
         for one in ast.walk(function.args):

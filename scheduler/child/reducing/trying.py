@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 import traceback
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,9 +43,11 @@ class TriedScript:
         self.operators: int = self._counting.operators
 
     def check(self, other_sizes: list[dict[str, int]]) -> Tried:
+        if not other_sizes:
+            return self._check([])
         private.import_dynamo()
         # Past its limit, dynamo would run the remaining sizes in eager.
-        with compile_counters.any_number_of_recompiles() if other_sizes else nullcontext():
+        with compile_counters.any_number_of_recompiles():
             return self._check(other_sizes)
 
     def _check(self, other_sizes: list[dict[str, int]]) -> Tried:

@@ -110,13 +110,9 @@ class Carried:
         counts_writes = not self._loaded.spec.training and private.VERSION.exists()
         held = (one for _, one in walk(self._loaded.module, "", module_parts))
         return [
-            (one, private.VERSION.of(one) if counts_writes and _has_version(one) else 0)
+            (one, private.version_of(one) if counts_writes and isinstance(one, torch.Tensor) else 0)
             for one in held
         ]
-
-
-def _has_version(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and not value.is_inference()
 
 
 class _Work(EagerMode):

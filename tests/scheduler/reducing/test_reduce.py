@@ -137,19 +137,19 @@ def test_the_search_does_not_slide_to_another_fault(plain_worker, sine, seen):
 
 
 @pytest.mark.parametrize(
-    ("backend", "line", "kept"),
+    ("backend", "line", "kept", "most"),
     [
-        ("export", "y = y if y.sum() > 0 else -y", "torch.export.export"),
-        ("careless:compile", "y = y.sin()", "pkgutil.resolve_name('careless:compile')"),
+        ("export", "y = y if y.sum() > 0 else -y", "torch.export.export", 6),
+        ("careless:compile", "y = y.sin()", "pkgutil.resolve_name('careless:compile')", 3),
     ],
 )
-def test_a_backend_without_dynamo_is_reduced_too(plain_worker, tmp_path, backend, line, kept):
+def test_a_backend_without_dynamo_is_reduced_too(plain_worker, tmp_path, backend, line, kept, most):
     (tmp_path / "careless.py").write_text(CARELESS)
     options = {"backend": backend, "kind": "accuracy", "batch_size": 2}
     options["config"] = {"working_folder": tmp_path}
     row = plain_worker.measure(**LAYERS, top=BLOCK.format(line), **options)
     job, script = reduced(plain_worker, row, **options)
-    assert job.offered and job.best.tried.operators <= 6 and kept in script
+    assert job.offered and job.best.tried.operators <= most and kept in script
 
 
 def test_a_fault_in_python_keeps_its_source_and_a_cut_keeps_the_best_so_far(plain_worker):
